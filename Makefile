@@ -1,0 +1,37 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+
+.PHONY: run test lint bench lock
+
+run: .venv/run.installed  ## Serve the example app on SQLite
+	exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
+
+test: .venv/dev.installed  ## Run every test
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/dev.installed  ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/bench.installed  ## Measure Duly beside its peers
+	$(BIN)/python -m bench $(ARGS)
+
+lock: $(BIN)/python  ## Pin the requirements again after a change to pyproject.toml
+	$(BIN)/pip install --quiet uv
+	$(LOCK) --all-extras --group dev --group bench -o requirements/constraints.txt
+	$(LOCK) -c requirements/constraints.txt -o requirements/run.txt
+	$(LOCK) -c requirements/constraints.txt --all-extras --group dev -o requirements/dev.txt
+	$(LOCK) -c requirements/constraints.txt --all-extras --group bench -o requirements/bench.txt
+
+LOCK = $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	touch $@

@@ -1,0 +1,55 @@
+"""Durable operations for Python: run now or when due, survive crashes, and show what happened."""
+
+from duly.engine.app import App
+from duly.engine.context import Context
+from duly.engine.handle import Handle
+from duly.engine.inline import Execution
+from duly.engine.operation import Operation
+from duly.engine.status import Status
+from duly.model.caller import Caller
+from duly.model.dead_letter import DeadLetter
+from duly.model.errors import (
+    Cancelled,
+    DeclarationError,
+    DulyError,
+    Failed,
+    InvalidValue,
+    NotFound,
+    Rejected,
+    StoreError,
+    StoreUnavailable,
+    WrongState,
+)
+from duly.model.journal import Record
+from duly.model.retry import Retry
+from duly.model.sensitive import Sensitive
+from duly.model.signals import Fail, Reject, RetryAfter
+from duly.model.states import State
+
+__all__ = [
+    "App",
+    "Caller",
+    "Cancelled",
+    "Context",
+    "DeadLetter",
+    "DeclarationError",
+    "DulyError",
+    "Execution",
+    "Fail",
+    "Failed",
+    "Handle",
+    "InvalidValue",
+    "NotFound",
+    "Operation",
+    "Record",
+    "Reject",
+    "Rejected",
+    "Retry",
+    "RetryAfter",
+    "Sensitive",
+    "State",
+    "Status",
+    "StoreError",
+    "StoreUnavailable",
+    "WrongState",
+]

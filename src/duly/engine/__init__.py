@@ -1,0 +1,1 @@
+"""The engine. An operation's life is in `admit`, `claim`, `attempt` and `settle`."""

@@ -1,0 +1,91 @@
+"""Admission: checks values, and stores new operations before anyone is told that they exist."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from duly.engine.batcher import MAX_BYTES, MAX_ITEMS
+from duly.engine.context import current_attempt
+from duly.engine.session import Session
+from duly.model.caller import Caller
+from duly.model.dead_letter import DeadLetter
+from duly.model.errors import Error
+from duly.model.ids import new_id, new_ids
+from duly.store.port import Admission, Claim, Refusal
+
+if TYPE_CHECKING:
+    from duly.engine.operation import Operation
+
+
+def prepare(
+    operation: "Operation[Any, Any]",
+    texts: Sequence[str],
+    caller: Caller,
+    hash_key: bytes,
+    delay: int = 0,
+    at: int | None = None,
+    *,
+    inline: bool = False,
+) -> list[Admission]:
+    """Describe new operations for encoded values. Inside a handler, they join its chain."""
+    correlation_id = causation_id = None
+    if parent := current_attempt.get():
+        causation_id = parent.claim.id
+        correlation_id = parent.claim.correlation_id or causation_id
+    head = (operation.name, operation.queue, operation.priority, caller.owner, caller.stored_roles)
+    tail = (delay, at, correlation_id, causation_id, inline)
+    view = operation.values.projection.view
+    return [
+        Admission(operation_id, *head, text, view(text, hash_key), *tail)
+        for operation_id, text in zip(new_ids(len(texts)), texts, strict=True)
+    ]
+
+
+async def admit(session: Session, admissions: Sequence[Admission]) -> list[Refusal | None]:
+    """Store admissions in order, sharing commits with whoever else is admitting."""
+    refusals: list[Refusal | None] = []
+    for chunk, size in _chunks(admissions):
+        refusals += await session.admissions.submit(chunk, size)
+    return refusals
+
+
+def _chunks(admissions: Sequence[Admission]) -> Iterator[tuple[Sequence[Admission], int]]:
+    """A commit is kept short, since heartbeats may be waiting behind it."""
+    start = size = 0
+    for index, admission in enumerate(admissions):
+        if index - start == MAX_ITEMS or size >= MAX_BYTES:
+            yield admissions[start:index], size
+            start, size = index, 0
+        size += len(admission.value or "")
+    if admissions:
+        yield admissions[start:], size
+
+
+def follow_up(
+    operation: "Operation[Any, Any]", claim: Claim, error: Error, hash_key: bytes
+) -> Admission | None:
+    """Describe the `on_dead_letter` operation for a dead letter, if its type has one."""
+    follower = operation.on_dead_letter
+    if follower is None:
+        return None
+    text, view = claim.value, claim.value_view
+    if follower.handler.value_type is DeadLetter:
+        letter = DeadLetter(
+            operation_id=claim.id,
+            type=claim.type,
+            attempts=claim.attempt,
+            code=error.code,
+            message=error.message,
+        )
+        text, view = follower.values.encode(letter), None
+    return Admission(
+        new_id(),
+        follower.name,
+        follower.queue,
+        follower.priority,
+        claim.owner,
+        claim.roles,
+        text,
+        view,
+        correlation_id=claim.correlation_id or claim.id,
+        causation_id=claim.id,
+    )

@@ -1,0 +1,218 @@
+"""The app: a set of declared operations, and the store that they live in."""
+
+import difflib
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Self, Unpack, cast
+from uuid import UUID
+
+from duly.engine import repair
+from duly.engine.declaring import Declare
+from duly.engine.discovery import discover
+from duly.engine.handle import Handle
+from duly.engine.hooks import AroundHook, Lifespan, LifespanHook, factory
+from duly.engine.operation import Operation
+from duly.engine.options import Options, check_name
+from duly.engine.session import Session
+from duly.engine.sessions import Sessions
+from duly.engine.settings import default_store, read_lease
+from duly.engine.status import Summary, summarize
+from duly.engine.twins import twin
+from duly.engine.worker import GRACE, SLOTS, Worker
+from duly.model.errors import DeclarationError, Misuse, NotFound
+from duly.model.ids import parse_id
+from duly.model.states import State
+from duly.model.time import Duration, to_micros
+from duly.store import open_store
+from duly.store.port import Query
+
+MAX_PAGE = 10_000
+
+
+class App:
+    """Declares operations and opens their store, on first use or with `async with`.
+
+    `store` is a URL, else `DULY_STORE`, else `sqlite:///duly.db`. `include` names modules or
+    packages to import on opening. `lease` is how long a dead worker's attempt stays claimed, else
+    `DULY_LEASE`, else 10 seconds. `lifespan` is an async context manager, entered once in each
+    process that runs handlers; what it yields is `ctx.resources`. `around_attempt` is a context
+    manager entered where each handler runs.
+    """
+
+    def __init__(
+        self,
+        store: str | None = None,
+        *,
+        include: Iterable[str] = (),
+        lease: Duration | None = None,
+        lifespan: LifespanHook | None = None,
+        around_attempt: AroundHook | None = None,
+    ) -> None:
+        self.store = store
+        self.lease = read_lease(lease)
+        self.create_store = True  # a command that only reports turns this off
+        self.features: dict[type, Any] = {}
+        self.around_attempt = None
+        if around_attempt is not None:
+            self.around_attempt = factory(
+                around_attempt, "around_attempt", "__enter__", "contextmanager"
+            )
+        self._lifespan = None
+        if lifespan is not None:
+            make = factory(lifespan, "lifespan", "__aenter__", "asynccontextmanager")
+            self._lifespan = Lifespan(lambda: make(self))
+        self._include = [include] if isinstance(include, str) else list(include)
+        self._discovering = threading.RLock()
+        self._operations: dict[str, Operation[Any, Any]] = {}
+        self._default_store: str | None = None
+        self._sessions = Sessions(self._open)
+
+    def operation(self, name: str, **options: Unpack[Options]) -> Declare:
+        """Declare the decorated function, or class with `handle()`, as the operation type `name`.
+
+        `deferred` says how its `route` ("POST /invoices") runs it. `retry` is a `Retry`, or `None`
+        for one attempt; `timeout` bounds each attempt, at an hour by default. Workers serve it by
+        `queue`, and higher `priority` (0 to 3) first. `on_dead_letter` is an operation to defer
+        when its attempts run out.
+        """
+        check_name(name, 'the name in @app.operation("...")')
+
+        def declare(target: Any) -> Operation[Any, Any]:
+            operation: Operation[Any, Any] = Operation(self, name, target, options)
+            self._check_unique(operation)
+            self._operations[name] = operation
+            return operation
+
+        return cast(Declare, declare)
+
+    @property
+    def operations(self) -> Mapping[str, Operation[Any, Any]]:
+        """The declared operation types by name, with those that `include` names."""
+        if self._include:
+            with self._discovering:
+                for name in list(self._include):
+                    discover(name)
+                self._include = []
+        return self._operations
+
+    def named(self, name: str) -> Operation[Any, Any]:
+        """Return the operation type of that name."""
+        if name not in self.operations:
+            close = difflib.get_close_matches(name, self.operations, n=1)
+            known = ", ".join(sorted(self.operations)) or "none"
+            remedy = f'did you mean "{close[0]}"?' if close else f"this app declares: {known}"
+            raise NotFound(f'no operation named "{name}"; {remedy}')
+        return self.operations[name]
+
+    def handle(self, operation_id: str | UUID) -> Handle[Any]:
+        """Return the handle for an ID. Its methods raise `NotFound` if there is no such operation."""
+        return Handle(self, parse_id(operation_id))
+
+    def worker(
+        self,
+        slots: int = SLOTS,
+        *,
+        queues: Collection[str] | None = None,
+        grace: Duration = GRACE,
+        on_stuck: Callable[[str], None] | None = None,
+    ) -> Worker:
+        """Return a worker to run with `async with`, for every queue unless some are named.
+
+        It runs up to `slots` attempts at once. On leaving the block they get `grace` to end, and
+        the rest are handed back. `on_stuck` is called, on any thread, if only a restart can help.
+        """
+        return Worker(self, slots, queues, grace, on_stuck)
+
+    async def search(
+        self,
+        *,
+        state: State | str | None = None,
+        type: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        correlation_id: str | UUID | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> list[Summary]:
+        """List operations, newest first. For the next page, give the last ID as `after`."""
+        if not 1 <= limit <= MAX_PAGE:
+            raise Misuse(f"limit must be from 1 to {MAX_PAGE:,}; page with after")
+        if state is not None and state not in list(State):
+            raise Misuse(f"{state!r} is no state; the states are {', '.join(State)}")
+        query = Query(
+            state=None if state is None else State(state),
+            type=None if type is None else check_name(type, "type"),
+            since=None if since is None else to_micros(since, "since"),
+            until=None if until is None else to_micros(until, "until"),
+            correlation_id=None if correlation_id is None else parse_id(correlation_id),
+            after=None if after is None else parse_id(after),
+            limit=limit,
+        )
+        return [summarize(stored) for stored in await (await self.session()).store.search(query)]
+
+    async def replay_all(self, type: str) -> list[Handle[Any]]:
+        """Replay each dead letter of a type that has no replay yet, and return the new operations."""
+        session = await self.session()
+        return [
+            Handle(self, replay_id)
+            async for letters in repair.dead_letters(session, check_name(type, "type"))
+            for replay_id, earlier in await repair.replay(session, letters)
+            if not earlier
+        ]
+
+    search_sync = twin(search)
+    replay_all_sync = twin(replay_all)
+
+    async def session(self) -> Session:
+        """For Duly's own packages: the open store of the running loop."""
+        return await self._sessions.get()
+
+    async def resources(self, session: Session) -> Any:
+        """For Duly's own packages: what `lifespan` yields."""
+        return None if self._lifespan is None else await self._lifespan.resources(session)
+
+    @contextmanager
+    def using(self, store: str) -> Iterator[None]:
+        """For Duly's own packages: use another store for a while, whatever is open already."""
+        before = self.store, self._sessions
+        self.store, self._sessions = store, Sessions(self._open)
+        try:
+            yield
+        finally:
+            self.store, self._sessions = before
+
+    async def close(self) -> None:
+        """Close the store on the running loop, as the end of `async with` or of the loop does."""
+        await self._sessions.close()
+
+    async def __aenter__(self) -> Self:
+        (await self.session()).entered += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        session = await self.session()
+        session.entered -= 1
+        if session.entered <= 0:
+            await self.close()
+
+    async def _open(self) -> Session:
+        _ = self.operations
+        url = self.store or os.environ.get("DULY_STORE")
+        if not url:
+            url = self._default_store = self._default_store or default_store()
+        return Session(await open_store(url, create=self.create_store), self.lease)
+
+    def _check_unique(self, new: Operation[Any, Any]) -> None:
+        for old in self._operations.values():
+            taken = f"{old.module}.{old.qualname} has it already"
+            if old.name == new.name:
+                raise DeclarationError(
+                    f'the name "{new.name}" is used twice: {taken}; give {new.qualname} another'
+                )
+            if old.route and new.route and old.route.pattern == new.route.pattern:
+                raise DeclarationError(
+                    f'the route "{new.route}" is used twice: {taken}; give "{new.name}" another'
+                )

@@ -1,0 +1,205 @@
+"""One attempt: runs the handler, and settles how it ended, unless something else ended it first."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import math
+import time
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Protocol
+
+from duly.engine import settle
+from duly.engine.context import Context, current_attempt
+from duly.engine.session import Session
+from duly.engine.threads import run_in_thread
+from duly.model.errors import InvalidValue, StoreError, StoreUnavailable
+from duly.model.retry import AttemptTimeout
+from duly.store.port import Claim, Settlement
+
+if TYPE_CHECKING:
+    from duly.engine.operation import Operation
+
+log = logging.getLogger("duly.attempt")
+
+_SETTLE_PAUSE = 0.1
+
+
+class Owner(Protocol):
+    """Whoever starts attempts: a worker, or the caller of an inline operation."""
+
+    session: Session
+    resources: Any
+
+    def freed(self, attempt: "Attempt") -> None:
+        """The handler has returned or been given up on."""
+
+    def ended(self, attempt: "Attempt", applied: Settlement | None) -> None:
+        """The store has applied a settlement, or nothing will be written."""
+
+    def stuck(self, reason: str) -> None:
+        """The event loop does not answer. Called on the heartbeat's thread."""
+
+
+class Attempt:
+    """The handler's return, its timeout, a failed heartbeat and a shutdown race to end an attempt.
+
+    Whichever calls `_decide` first wins, on any thread, and the others do nothing.
+    """
+
+    __slots__ = (
+        "_concluding", "_task", "_undecided", "cancelled", "claim", "deadline", "operation",
+        "outcome", "owner", "renewed_at", "revoked", "thread",
+    )  # fmt: skip
+
+    def __init__(
+        self, owner: Owner, operation: "Operation[Any, Any]", claim: Claim, asked_at: float
+    ):
+        """`asked_at` is when the lease was asked for, on the monotonic clock."""
+        self.owner = owner
+        self.operation = operation
+        self.claim = claim
+        self.renewed_at = asked_at
+        self.deadline = math.inf
+        self.cancelled = self.revoked = self._concluding = False
+        self.outcome: Any = None
+        self.thread: Future[Any] | None = None
+        self._undecided = [True]
+        self._task = owner.session.loop.create_task(self._run())
+        owner.session.heartbeat.track(self)
+
+    def abort(self, settlement: Settlement) -> None:
+        """End the attempt from its own loop."""
+        if self._decide():
+            self.cancelled = True
+            self._interrupt(settlement)
+
+    def time_out(self) -> Settlement | None:
+        """End the attempt at its deadline, from the heartbeat's thread."""
+        if not self._decide():
+            return None
+        message = f"the attempt ran past its timeout of {self.operation.timeout:g} s"
+        settlement = self._raised(AttemptTimeout(message))
+        self._interrupt_from_thread(settlement)
+        return settlement
+
+    def revoke(self) -> None:
+        """The heartbeat has failed, so nothing more may be written. Called on any thread."""
+        self.revoked = True
+        if self._decide():
+            self._interrupt_from_thread(None)
+
+    def report_if_stuck(self) -> None:
+        """Tell the owner if the loop has not acted on an interruption."""
+        self.deadline = math.inf
+        if self.cancelled and not self._concluding:
+            self.owner.stuck(
+                f"the event loop is still blocked long after {self.claim.type} {self.claim.id} "
+                "ran out of time; move blocking work into a `def` handler"
+            )
+
+    def _decide(self) -> bool:
+        try:
+            return self._undecided.pop()  # atomic, and far cheaper than a lock for each attempt
+        except IndexError:
+            return False
+
+    def _interrupt_from_thread(self, settlement: Settlement | None) -> None:
+        self.cancelled = True
+        try:
+            self.owner.session.loop.call_soon_threadsafe(self._interrupt, settlement)
+        except RuntimeError:  # the loop has closed
+            self.owner.session.heartbeat.attempts.discard(self)
+
+    def _interrupt(self, settlement: Settlement | None) -> None:
+        self._task.cancel()
+        self.owner.session.spawn(self._conclude(settlement))
+
+    async def _run(self) -> None:
+        operation, claim = self.operation, self.claim
+        hash_key = self.owner.session.store.hash_key
+        if claim.lost:
+            settlement = settle.lost(operation, claim, hash_key)
+        else:
+            try:
+                value = operation.values.decode(claim.value or "null")
+            except InvalidValue as problem:
+                settlement = settle.unreadable(operation, claim, problem, hash_key)
+            except Exception as error:  # a validator of the user's broke
+                settlement = self._raised(error)
+            else:
+                settlement = await self._handle(value, hash_key)
+        if self._decide():
+            await self._conclude(settlement)
+
+    async def _handle(self, value: object, hash_key: bytes) -> Settlement:
+        operation = self.operation
+        handler, around = operation.handler, operation.app.around_attempt
+        current_attempt.set(self)
+        self.deadline = time.monotonic() + operation.timeout
+        try:
+            if not handler.is_async:
+                context = contextvars.copy_context()
+                self.thread = run_in_thread(lambda: context.run(self._call_in_thread, value))
+                outcome, error = await asyncio.wrap_future(self.thread)
+                if error is not None:
+                    return self._raised(error)
+            elif around is None:
+                outcome = await self._call(value)
+            else:
+                outcome = None
+                with around(Context(self)):
+                    outcome = await self._call(value)
+            self.outcome = outcome
+            return settle.completed(operation, self.claim, outcome, hash_key)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return self._raised(error)
+
+    def _call(self, value: object) -> Any:
+        handler = self.operation.handler
+        return handler.call(value, Context(self)) if handler.takes_context else handler.call(value)
+
+    def _call_in_thread(self, value: object) -> tuple[Any, BaseException | None]:
+        """The exception is returned, since a future refuses some, such as StopIteration."""
+        around = self.operation.app.around_attempt
+        outcome = None
+        try:
+            with around(Context(self)) if around else contextlib.nullcontext():
+                outcome = self._call(value)
+        except BaseException as error:
+            return None, error
+        return outcome, None
+
+    def _raised(self, error: BaseException) -> Settlement:
+        return settle.raised(self.operation, self.claim, error, self.owner.session.store.hash_key)
+
+    async def _conclude(self, settlement: Settlement | None) -> None:
+        """Settle, keeping the lease meanwhile, and trying again for as long as it is kept."""
+        self._concluding = True
+        owner, claim = self.owner, self.claim
+        owner.freed(self)
+        applied = False
+        try:
+            while settlement is not None:
+                try:
+                    size = len(settlement.outcome or settlement.cause_data or "")
+                    [applied] = await owner.session.settlements.submit((settlement,), size)
+                except StoreError as error:
+                    if isinstance(error, StoreUnavailable):
+                        await asyncio.sleep(_SETTLE_PAUSE)
+                        if not self.revoked:
+                            continue
+                    log.error("%s %s could not be settled: %s", claim.type, claim.id, error)
+                else:
+                    if settlement.error or not applied or log.isEnabledFor(logging.DEBUG):
+                        settle.report(claim, settlement, applied)
+                break
+            else:
+                log.info(
+                    "%s %s was interrupted: cancelled, or its lease is gone", claim.type, claim.id
+                )
+        finally:
+            owner.session.heartbeat.attempts.discard(self)
+            owner.ended(self, settlement if applied else None)

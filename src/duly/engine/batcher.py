@@ -1,0 +1,90 @@
+"""Batching without waiting: send whatever gathered while the last round trip was in flight."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from duly.model.errors import StoreUnavailable
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+_Entry = tuple[Sequence[Item], int, asyncio.Future[list[Answer]]]
+
+MAX_ITEMS = 10_000
+MAX_BYTES = 16 * 1024 * 1024
+
+
+class Batcher(Generic[Item, Answer]):
+    """Shares one call of `send` among concurrent callers. One caller's items stay together."""
+
+    def __init__(self, send: Callable[[Sequence[Item]], Awaitable[list[Answer]]]) -> None:
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[_Entry[Item, Answer]] = deque()
+        self._pump: asyncio.Task[None] | None = None
+
+    def submit(self, items: Sequence[Item], size: int) -> "asyncio.Future[list[Answer]]":
+        """Queue items of about `size` bytes. Cancelling the future disturbs no other caller."""
+        future: asyncio.Future[list[Answer]] = self._loop.create_future()
+        self._waiting.append((items, size, future))
+        if self._pump is None:
+            self._pump = self._loop.create_task(self._run(), context=contextvars.Context())
+        return future
+
+    async def flush(self) -> None:
+        """Wait until everything queued has its answer."""
+        while self._pump is not None and not self._pump.done():
+            await asyncio.wait([self._pump])
+
+    async def _run(self) -> None:
+        try:
+            while self._waiting:
+                if batch := self._take():
+                    await self._deliver(batch)
+        finally:
+            self._pump = None
+
+    def _take(self) -> list[_Entry[Item, Answer]]:
+        batch: list[_Entry[Item, Answer]] = []
+        count = total = 0
+        while self._waiting:
+            items, size, future = self._waiting[0]
+            count, total = count + len(items), total + size
+            if batch and (count > MAX_ITEMS or total > MAX_BYTES):
+                break
+            entry = self._waiting.popleft()
+            if not future.cancelled():
+                batch.append(entry)
+        return batch
+
+    async def _deliver(self, batch: list[_Entry[Item, Answer]]) -> None:
+        try:
+            answers = await self._send([item for items, _, _ in batch for item in items])
+        except asyncio.CancelledError:
+            for _, _, future in batch:
+                future.cancel()
+            raise
+        except StoreUnavailable as error:
+            # Those still queued would each wait as long again, and callers are owed a bounded wait.
+            _fail([*batch, *self._waiting], error)
+            self._waiting.clear()
+        except Exception as error:
+            if len(batch) == 1:
+                _fail(batch, error)
+            else:  # find the bad item by halving, so that it fails alone
+                await self._deliver(batch[: len(batch) // 2])
+                await self._deliver(batch[len(batch) // 2 :])
+        else:
+            at = 0
+            for items, _, future in batch:
+                if not future.done():
+                    future.set_result(answers[at : at + len(items)])
+                at += len(items)
+
+
+def _fail(batch: list[_Entry[Item, Answer]], error: Exception) -> None:
+    for _, _, future in batch:
+        if not future.done():
+            future.set_exception(error)

@@ -1,0 +1,135 @@
+"""Claims for all of a worker's free slots at once, and starts the attempts."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from duly.engine.attempt import Attempt
+from duly.engine.session import Session
+from duly.engine.settle import dumps
+from duly.model.errors import StoreError
+from duly.model.retry import is_last_try
+from duly.model.time import SECOND
+from duly.store.port import Claim, Served, Settlement
+
+if TYPE_CHECKING:
+    from duly.engine.operation import Operation
+
+log = logging.getLogger("duly.worker")
+
+MAX_CLAIM = 1000
+_PAUSE_AFTER_ERROR = 0.25
+
+
+class Claimer:
+    """A slot is free again when its handler returns, so the next claim overlaps the last settle.
+
+    Attempts that wait to be settled are bounded too, at one more set of slots.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        operations: Mapping[str, "Operation[Any, Any]"],
+        slots: int,
+        resources: Any,
+        stuck: Callable[[str], None],
+    ) -> None:
+        self.session = session
+        self.resources = resources
+        self.attempts: set[Attempt] = set()
+        self.abandoned: list[tuple[float, Future[Any]]] = []  # threads that outlive their attempts
+        self.quiet = asyncio.Event()  # no attempts
+        self.idle = asyncio.Event()  # no attempts, and the last claim found nothing
+        self.quiet.set()
+        self._stuck = stuck
+        self._operations = operations
+        self._served = [Served(name) for name in operations]
+        self._slots = self._free = slots
+        self._wake = asyncio.Event()
+        self._behind = False  # whether due work may be waiting for a slot
+        self._last_try: Attempt | None = None
+        self._stopping = False
+        self._failing = False
+        self._data = dumps({"worker": f"{socket.gethostname()}:{os.getpid()}"})
+
+    def wake(self) -> None:
+        """Claim as soon as there is room."""
+        self._wake.set()
+
+    def stop(self) -> None:
+        """Let `run` return, once a claim that is in flight has been started."""
+        self._stopping = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Claim whenever woken."""
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            if self._stopping:
+                return
+            self._behind = True
+            if room := min(self._free, 2 * self._slots - len(self.attempts), MAX_CLAIM):
+                await self._claim(room)
+
+    async def _claim(self, room: int) -> None:
+        asked_at, was_quiet = time.monotonic(), not self.attempts
+        lease = round(self.session.heartbeat.lease * SECOND)
+        try:
+            claims = await self.session.store.claim(
+                self._served, room, lease, self._data, self._last_try is None
+            )
+        except StoreError as error:
+            if not self._failing:
+                log.error("cannot claim, and will keep trying: %s", error)
+            self._failing = True
+            await asyncio.sleep(_PAUSE_AFTER_ERROR)
+            return
+        if self._failing:
+            self._failing = False
+            log.warning("the store is back")
+        self._behind = len(claims) == room
+        if claims:
+            self._start(claims, asked_at)
+            await asyncio.sleep(
+                0
+            )  # quick handlers finish now, and the next claim covers their slots
+            if self._behind:
+                self._wake.set()
+        elif was_quiet and not self._wake.is_set():
+            self.idle.set()
+
+    def _start(self, claims: list[Claim], asked_at: float) -> None:
+        self.quiet.clear()
+        self._free -= len(claims)
+        for claim in claims:
+            attempt = Attempt(self, self._operations[claim.type], claim, asked_at)
+            self.attempts.add(attempt)
+            if claim.losses and not claim.lost and is_last_try(claim.losses):
+                self._last_try = attempt
+
+    def freed(self, attempt: Attempt) -> None:
+        self._free += 1
+        if attempt.thread is not None and not attempt.thread.done():
+            self.abandoned.append((time.monotonic(), attempt.thread))
+        if self._behind:
+            self._wake.set()
+
+    def ended(self, attempt: Attempt, applied: Settlement | None) -> None:
+        self.attempts.discard(attempt)
+        if not self.attempts:
+            self.quiet.set()
+        if attempt is self._last_try:
+            self._last_try = None
+            self._wake.set()
+        elif self._behind:
+            self._wake.set()
+
+    def stuck(self, reason: str) -> None:
+        self._stuck(reason)

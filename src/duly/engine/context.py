@@ -1,0 +1,64 @@
+"""What a handler knows about the attempt that it runs in."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from duly.model.caller import Caller, load_caller
+from duly.model.ids import attempt_id
+
+if TYPE_CHECKING:
+    from duly.engine.attempt import Attempt
+
+current_attempt: ContextVar["Attempt | None"] = ContextVar("duly.attempt", default=None)
+
+
+class Context:
+    """A handler's optional second argument."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+
+    @property
+    def operation_id(self) -> str:
+        """The same on every attempt, and so the key to give an outside service."""
+        return self._attempt.claim.id
+
+    @property
+    def attempt(self) -> int:
+        """The number of this attempt, from 1."""
+        return self._attempt.claim.attempt
+
+    @property
+    def attempt_id(self) -> str:
+        """The ID of this attempt, as the journal has it."""
+        return attempt_id(self.operation_id, self.attempt)
+
+    @property
+    def caller(self) -> Caller:
+        """Who asked."""
+        return load_caller(self._attempt.claim.owner, self._attempt.claim.roles)
+
+    @property
+    def correlation_id(self) -> str:
+        """The ID of the operation at the root of the chain, which may be this one."""
+        return self._attempt.claim.correlation_id or self.operation_id
+
+    @property
+    def causation_id(self) -> str | None:
+        """The ID of the operation that caused this one, if any."""
+        return self._attempt.claim.causation_id
+
+    @property
+    def resources(self) -> Any:
+        """What the app's `lifespan` yielded."""
+        return self._attempt.owner.resources
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether this attempt no longer counts. A thread cannot be stopped, so it should poll this."""
+        return self._attempt.cancelled
+
+    def __repr__(self) -> str:
+        return f"<duly.Context {self.operation_id} attempt {self.attempt}>"

@@ -1,0 +1,72 @@
+"""The options of an operation, checked when it is declared."""
+
+import re
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from duly.engine.handler import Handler
+from duly.model.dead_letter import DeadLetter
+from duly.model.errors import DeclarationError
+from duly.model.retry import Retry
+from duly.model.route import Route
+from duly.model.time import Duration
+
+if TYPE_CHECKING:
+    from duly.engine.operation import Operation
+
+_NAME = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)
+
+
+class Options(TypedDict, total=False):
+    """What `App.operation` takes beside the name."""
+
+    deferred: bool
+    route: str | None
+    retry: Retry | None
+    timeout: Duration
+    queue: str
+    priority: int
+    on_dead_letter: "Operation[Any, Any] | None"
+
+
+def check_name(name: object, what: str) -> str:
+    """Return the name of a type or a queue."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise DeclarationError(
+            f"{what} must be 1 to 200 letters, digits and . _ - : /, such as "
+            f'"invoice.issue"; got {repr(name)[:60]}'
+        )
+    return name
+
+
+def check_options(options: Options, handler: Handler) -> None:
+    """Refuse options that are unknown, or that cannot work with this handler."""
+    known = Options.__optional_keys__
+    if unknown := sorted(options.keys() - known):
+        raise DeclarationError(
+            f"{unknown[0]} is no option; the options are {', '.join(sorted(known))}"
+        )
+    if not isinstance(options.get("retry"), Retry | None):
+        raise DeclarationError("retry must be duly.Retry(attempts=...), or None for one attempt")
+    priority = options.get("priority", 0)
+    if type(priority) is not int or not 0 <= priority <= 3:
+        raise DeclarationError("priority must be 0, 1, 2 or 3, where 3 runs first")
+    if (follower := options.get("on_dead_letter")) is not None:
+        takes = getattr(getattr(follower, "handler", None), "value_type", None)
+        if takes not in (handler.value_type, DeadLetter):
+            raise DeclarationError(
+                "on_dead_letter must be an operation whose value is "
+                f"{handler.value_type.__name__} or duly.DeadLetter"
+            )
+
+
+def read_route(text: str, handler: Handler) -> Route:
+    """Return a route whose path binds only fields that the value has."""
+    route = Route.parse(text)
+    fields = handler.value_type.model_fields
+    for parameter in route.parameters:
+        if parameter not in fields:
+            raise DeclarationError(
+                f"route {text!r} binds {{{parameter}}}, but the fields of "
+                f"{handler.value_type.__name__} are {', '.join(fields) or 'none'}"
+            )
+    return route

@@ -1,0 +1,103 @@
+"""What callers and operators do to an existing operation: cancel, reschedule and replay."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from duly.engine import settle
+from duly.engine.admit import admit
+from duly.engine.session import Session
+from duly.model.caller import Caller
+from duly.model.errors import NotFound, WrongState
+from duly.model.ids import new_ids
+from duly.model.retry import Decision
+from duly.model.states import UNFINISHED, WAITING, State
+from duly.model.time import SECOND, rfc3339, to_datetime
+from duly.store.port import Admission, Key, Query, Stored
+
+_REPLAY_PAGE = 100
+
+
+async def read(session: Session, operation_id: str) -> Stored:
+    """Return an operation that must exist."""
+    stored = (await session.store.read([operation_id])).get(operation_id)
+    if stored is None:
+        raise missing(operation_id)
+    return stored
+
+
+def missing(operation_id: str) -> NotFound:
+    """The error for an operation that is not there, or is not the caller's to see."""
+    return NotFound(f"there is no operation {operation_id}; check the ID, and the store")
+
+
+async def cancel(
+    session: Session, operation_id: str, by: Caller, accept: frozenset[State] = UNFINISHED
+) -> State:
+    """Cancel an operation that is in one of the states to `accept`, and return its state."""
+    while (stored := await read(session, operation_id)).state in accept:
+        # The fence refuses this if the operation has moved since the read.
+        if await session.settlements.submit([settle.cancelled(stored, by.id)], 0) == [True]:
+            for attempt in list(session.heartbeat.attempts):
+                if attempt.claim.id == operation_id:
+                    attempt.revoke()
+            return State.CANCELLED
+    return stored.state
+
+
+async def reschedule(
+    session: Session, operation_id: str, by: Caller, delay: int, at: int | None
+) -> None:
+    """Move the due time of a waiting operation."""
+    asked = {"delay_seconds": delay / SECOND} if at is None else {"at": rfc3339(to_datetime(at))}
+    data = settle.dumps({"by": by.id, **asked})
+    while (stored := await read(session, operation_id)).state in WAITING:
+        move = settle.moved(stored, Decision(stored.state, stored.failures, stored.losses))
+        move = move._replace(delay=delay, at=at, error=stored.error, data=data)
+        if await session.settlements.submit([move], 0) == [True]:
+            return
+    raise WrongState(
+        f"operation {operation_id} is {stored.state}; only one that waits can be rescheduled",
+        stored.state,
+    )
+
+
+async def replay(session: Session, letters: Sequence[Stored]) -> list[tuple[str, bool]]:
+    """Admit a replay of each dead letter. Return its ID, and whether it had been admitted before."""
+    for letter in letters:
+        if letter.state is not State.DEAD_LETTERED:
+            raise WrongState(
+                f"operation {letter.id} is {letter.state}; only a dead letter can be replayed",
+                letter.state,
+            )
+    payloads = await session.store.payloads([letter.id for letter in letters])
+    admissions = [
+        Admission(
+            replay_id,
+            letter.type,
+            letter.queue,
+            letter.priority,
+            letter.owner,
+            letter.roles,
+            payloads[letter.id].value,
+            payloads[letter.id].value_view,
+            correlation_id=letter.correlation_id or letter.id,
+            causation_id=letter.id,
+            lane=letter.lane,
+            key=Key(f"replay:{letter.id}", "", None),  # so a dead letter is replayed once
+        )
+        for replay_id, letter in zip(new_ids(len(letters)), letters, strict=True)
+    ]
+    refusals = await admit(session, admissions)
+    return [((r or a).id, r is not None) for a, r in zip(admissions, refusals, strict=True)]
+
+
+async def dead_letters(session: Session, name: str) -> AsyncIterator[list[Stored]]:
+    """Yield the dead letters of a type, oldest first, in pages."""
+    ids: list[str] = []
+    while page := await session.store.search(
+        Query(State.DEAD_LETTERED, name, after=ids[-1] if ids else None, limit=1000)
+    ):
+        ids += (stored.id for stored in page)
+    ids.reverse()
+    for at in range(0, len(ids), _REPLAY_PAGE):
+        found = await session.store.read(ids[at : at + _REPLAY_PAGE])
+        yield [found[operation_id] for operation_id in sorted(found)]

@@ -1,0 +1,96 @@
+"""An app's open store on one event loop, with everything that is shared on that loop."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from duly.engine.batcher import Batcher
+from duly.engine.endings import Endings
+from duly.engine.heartbeat import Heartbeat
+from duly.model.states import WAITING
+from duly.model.time import SECOND
+from duly.store.port import Admission, Hint, Refusal, Settlement, Store
+
+# How far ahead workers load timers. A later due time needs no hint: their poll loads it in time.
+HORIZON = 2 * SECOND
+_CLOSE_SECONDS = 5
+
+
+class Session:
+    """Batches admissions and settlements, and tells this loop's workers and waiters about them."""
+
+    def __init__(self, store: Store, lease: float) -> None:
+        self.store = store
+        self.loop = asyncio.get_running_loop()
+        self.admissions = Batcher(self._admit)
+        self.settlements = Batcher(self._settle)
+        self.endings = Endings(store)
+        self.heartbeat = Heartbeat(store.url, lease)
+        self.entered = 0  # open `async with app` blocks
+        self.closing = asyncio.Event()
+        self._listeners: list[Callable[[Hint], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that no caller waits for. Closing gives it a moment to end."""
+        task = self.loop.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def listen(self, listener: Callable[[Hint], None]) -> None:
+        """Pass on hints, from this loop and from other connections."""
+        self._listeners.append(listener)
+        self.store.watch(self._hear)
+
+    def unlisten(self, listener: Callable[[Hint], None]) -> None:
+        """Undo `listen`."""
+        self._listeners.remove(listener)
+        if not self._listeners:
+            self.store.watch(None)
+
+    def hint(self, hint: Hint) -> None:
+        """Tell workers here and elsewhere to look."""
+        self._hear(hint)
+        self.store.announce(hint)
+
+    async def close(self) -> None:
+        """Finish what is queued, and release the store."""
+        self.closing.set()
+        try:
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
+            await self.admissions.flush()
+            await self.settlements.flush()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self.endings.close()
+            await self.heartbeat.close()
+            await self.store.close()
+
+    def _hear(self, hint: Hint) -> None:
+        for listener in self._listeners:
+            listener(hint)
+
+    async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
+        refusals = await self.store.admit(admissions)
+        self._hint_for({(a.delay, a.at is not None) for a in admissions if not a.inline})
+        return refusals
+
+    async def _settle(self, settlements: Sequence[Settlement]) -> list[bool]:
+        applied = await self.store.settle(settlements)
+        self.endings.nudge(s.id for s in settlements)
+        self._hint_for(
+            {(s.delay, s.at is not None) for s in settlements if s.follow_up or s.state in WAITING}
+        )
+        return applied
+
+    def _hint_for(self, waits: set[tuple[int, bool]]) -> None:
+        """Each wait is a delay, and whether it is an `at` instead, which only the store can place."""
+        hint = Hint(0)
+        for delay, absolute in waits:
+            if absolute or delay <= HORIZON:
+                hint |= Hint.SOON if absolute or delay else Hint.DUE
+        if hint:
+            self.hint(hint)

@@ -1,0 +1,147 @@
+"""The worker: starts the claimer, its timers and its poll, and shuts them down gracefully."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import time
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Self
+
+from duly.engine.claim import Claimer
+from duly.engine.settle import handed_back
+from duly.engine.timers import Timers
+from duly.model.errors import Misuse
+from duly.model.time import Duration, to_seconds
+from duly.store.port import Hint
+
+if TYPE_CHECKING:
+    from duly.engine.app import App
+    from duly.engine.operation import Operation
+
+log = logging.getLogger("duly.worker")
+
+SLOTS = 100
+MAX_SLOTS = 100_000
+GRACE = 10
+# Hints only speed things up: this poll finds lapsed leases, and whatever a lost hint was about.
+POLL = 0.25
+_HAND_BACK_SECONDS = 5
+_LEAST_ABANDONED = 32
+
+
+class Worker:
+    """Runs deferred operations in this process, inside `async with`. Made by `App.worker`."""
+
+    def __init__(
+        self,
+        app: "App",
+        slots: int,
+        queues: Collection[str] | None,
+        grace: Duration,
+        on_stuck: Callable[[str], None] | None,
+    ) -> None:
+        if not isinstance(slots, int) or not 1 <= slots <= MAX_SLOTS:
+            raise Misuse(f"slots must be from 1 to {MAX_SLOTS:,}")
+        self.slots = slots
+        self.grace = to_seconds(grace, "grace")
+        self.operations = _served(app, [queues] if isinstance(queues, str) else queues)
+        self._app = app
+        self._on_stuck = on_stuck
+        self._reported = False
+
+    async def __aenter__(self) -> Self:
+        session = await self._app.session()
+        resources = await self._app.resources(session)
+        self._claimer = Claimer(session, self.operations, self.slots, resources, self._stuck)
+        self._timers = Timers(session.store, list(self.operations), self._claimer.wake)
+        self._claiming, *self._chores = (
+            asyncio.create_task(work, context=contextvars.Context())
+            for work in (self._claimer.run(), self._timers.run(), self._poll())
+        )
+        for task in (self._claiming, *self._chores):
+            task.add_done_callback(self._check_task)
+        session.listen(self._hear)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Claim no more, let running attempts end within the grace, and hand back the rest."""
+        claimer = self._claimer
+        claimer.session.unlisten(self._hear)
+        claimer.stop()
+        for task in self._chores:
+            task.cancel()
+        deadline = time.monotonic() + self.grace
+        try:
+            await asyncio.wait([self._claiming], timeout=self.grace + _HAND_BACK_SECONDS)
+            await _within(deadline - time.monotonic(), claimer.quiet)
+        finally:
+            self._claiming.cancel()
+            for attempt in list(claimer.attempts):
+                if not attempt.claim.lost:
+                    attempt.abort(handed_back(attempt.claim))
+            await _within(_HAND_BACK_SECONDS, claimer.quiet)
+            for attempt in list(claimer.attempts):
+                attempt.revoke()
+
+    async def drain(self) -> None:
+        """Wait until nothing that this worker serves is due, and none of its attempts is running."""
+        claimer = self._claimer
+        claimer.idle.clear()
+        while not claimer.idle.is_set():
+            await claimer.quiet.wait()
+            claimer.wake()
+            await _within(0.01, claimer.idle)
+
+    def _hear(self, hint: Hint) -> None:
+        if Hint.DUE in hint:
+            self._claimer.wake()
+        if Hint.SOON in hint:
+            self._timers.refill()
+
+    async def _poll(self) -> None:
+        self._claimer.wake()
+        while True:
+            self._timers.refill()  # which ends in a claim
+            await asyncio.sleep(POLL)
+            self._check_threads()
+
+    def _check_threads(self) -> None:
+        claimer = self._claimer
+        claimer.abandoned = [pair for pair in claimer.abandoned if not pair[1].done()]
+        long_ago = time.monotonic() - claimer.session.heartbeat.lease
+        count = sum(since < long_ago for since, _ in claimer.abandoned)
+        if count > max(self.slots, _LEAST_ABANDONED):
+            self._stuck(
+                f"{count} threads still run handlers whose attempts have ended; "
+                "give their blocking calls a timeout, or poll ctx.cancelled"
+            )
+
+    def _check_task(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a loop of the worker broke", exc_info=error)
+            self._stuck(f"a loop of the worker broke with {type(error).__name__}")
+
+    def _stuck(self, reason: str) -> None:
+        if not self._reported:
+            self._reported = True
+            log.critical("this process needs a restart: %s", reason)
+            if self._on_stuck is not None:
+                self._on_stuck(reason)
+
+
+def _served(app: "App", queues: Collection[str] | None) -> dict[str, "Operation[Any, Any]"]:
+    operations = app.operations
+    known = sorted({operation.queue for operation in operations.values()})
+    for queue in queues or ():
+        if queue not in known:
+            raise Misuse(
+                f'no operation is in the queue "{queue}"; the queues are: {", ".join(known)}'
+            )
+    return {name: op for name, op in operations.items() if not queues or op.queue in queues}
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,1 @@
+"""Duly's vocabulary and its pure decisions. Nothing here does I/O."""

@@ -1,0 +1,57 @@
+"""Who asked for an operation."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from duly.model.errors import Misuse
+
+ROLES = frozenset({"client", "operator", "auditor", "scorer"})
+MAX_NAME = 255
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A caller's ID, optional tenant and roles. ID and tenant together say whose an operation is."""
+
+    id: str
+    tenant: str | None = None
+    roles: Collection[str] = frozenset({"client"})
+
+    def __post_init__(self) -> None:
+        if isinstance(self.roles, str):
+            raise Misuse(f"roles must be a collection, such as {{{self.roles!r}}}")
+        object.__setattr__(self, "roles", frozenset(self.roles))
+        for name in (self.id, *self.roles, *(() if self.tenant is None else (self.tenant,))):
+            if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
+                raise Misuse(
+                    f"a caller's ID, tenant and roles are text of 1 to {MAX_NAME} characters"
+                )
+
+    @cached_property
+    def owner(self) -> str:
+        """ID and tenant as one stored text."""
+        return json.dumps([self.id, self.tenant], separators=(",", ":"))
+
+    @cached_property
+    def stored_roles(self) -> str | None:
+        """The roles as stored text. Every role, the commonest case, takes no space."""
+        return None if self.roles == ROLES else json.dumps(sorted(self.roles))
+
+
+LOCAL = Caller("local", roles=ROLES)
+
+
+@lru_cache(maxsize=1024)
+def load_caller(owner: str, roles: str | None) -> Caller:
+    """Rebuild a caller from its two stored texts."""
+    caller_id, tenant = json.loads(owner)
+    return Caller(caller_id, tenant, ROLES if roles is None else json.loads(roles))
+
+
+def as_caller(caller: Caller | str | None) -> Caller:
+    """Read a `caller=` argument: a `Caller`, a caller's ID, or nothing for `local`."""
+    if caller is None:
+        return LOCAL
+    return caller if isinstance(caller, Caller) else Caller(caller)

@@ -1,0 +1,201 @@
+"""Values and outcomes as stored JSON: what goes in comes back equal, or is refused."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, to_json
+
+from duly.model.errors import InvalidValue, MalformedValue, ValueTooLarge, Violation
+from duly.model.projection import Projection, leaves
+from duly.model.scrub import scrub
+from duly.model.sensitive import SECRET_TYPES
+
+T = TypeVar("T")
+
+# 1 MiB of data, with room for the field names around it.
+MAX_BYTES = 1024 * 1024 + 1024
+MAX_DEPTH = 100
+MAX_VIOLATIONS = 1000
+_MAX_FIELD = 200
+_NOT_BRACKETS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^\[\]{}"]+', re.DOTALL)
+_NOT_STORABLE = (
+    "would not come back equal from JSON; use a type that pydantic round-trips, finite numbers "
+    'and valid Unicode (for binary data, ser_json_bytes and val_json_bytes = "base64")'
+)
+
+
+class Codec(Generic[T]):
+    """Checks, writes and reads the value or the outcome of one operation type."""
+
+    def __init__(self, annotation: Any, subject: str) -> None:
+        self.annotation = annotation
+        self.adapter: TypeAdapter[T] = TypeAdapter(annotation)
+        self.projection = Projection(annotation)
+        self._subject = subject
+        self._read = self.adapter.validator.validate_json
+        self._write = self.adapter.serializer.to_json
+
+    def parse(self, text: str | bytes) -> T:
+        """Read JSON that a user wrote."""
+        raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        self.check_limits(raw)
+        try:
+            return self.adapter.validate_json(raw)
+        except ValidationError as error:
+            found = violations(error)
+        malformed = any(v.code == "json_invalid" and not v.field for v in found)
+        raise (MalformedValue if malformed else InvalidValue)(self._subject, found)
+
+    def coerce(self, value: object) -> T:
+        """Accept an instance of the model, or a mapping of its fields."""
+        if type(value) is self.annotation:
+            return value  # type: ignore[return-value]
+        try:
+            return self.adapter.validate_python(value)
+        except ValidationError as error:
+            found = violations(error)
+        raise InvalidValue(self._subject, found)
+
+    def encode(self, value: T) -> str:
+        """Return the JSON to store, having read it back and compared."""
+        try:
+            raw = self._dump(value)
+        except (ValueError, TypeError, RecursionError):
+            raise self._unwritable(value) from None
+        if len(raw) > MAX_DEPTH:
+            self.check_limits(raw)
+        copy = self.decode(raw)
+        if copy != value and (changed := list(_differences(value, copy, ""))):
+            found = [Violation(field, "not_storable", _NOT_STORABLE) for field in changed]
+            raise InvalidValue(self._subject, found[:MAX_VIOLATIONS])
+        return raw.decode()
+
+    def decode(self, text: str | bytes) -> T:
+        """Read stored JSON, which goes by field names so that changing an alias breaks nothing."""
+        try:
+            value: T = self._read(text, by_alias=False, by_name=True)
+        except ValidationError as error:
+            found = violations(error)
+        else:
+            return value
+        raise InvalidValue(self._subject, found)
+
+    def answer(self, value: T) -> bytes:
+        """Return the JSON that the operation's own caller receives."""
+        return self._dump(value, for_caller=True)
+
+    def secrets(self, text: str | None, view: str | None) -> list[str]:
+        """Return what the model hides of stored JSON, and what it hid when `view` was made."""
+        if text is None:
+            return []
+        data = json.loads(text)
+        hidden_then = set(leaves(data)).difference(leaves(json.loads(view))) if view else ()
+        return [*self.projection.secrets(data), *hidden_then]
+
+    def check_limits(self, raw: bytes) -> None:
+        """Refuse JSON that is too large or too deep, without parsing it."""
+        if len(raw) > MAX_BYTES:
+            message = (
+                f"its JSON is {len(raw):,} bytes and the limit is 1 MiB; "
+                "keep large data elsewhere and pass a pointer to it"
+            )
+            raise ValueTooLarge(self._subject, [Violation("", "too_large", message)])
+        if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH:
+            steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", raw))
+            if any(depth > MAX_DEPTH for depth in accumulate(steps)):
+                raise InvalidValue(self._subject, [_too_deep("")])
+
+    def _dump(self, value: T, *, for_caller: bool = False) -> bytes:
+        if not self.projection.has_secret_types:
+            return self._write(
+                value, by_alias=for_caller, round_trip=not for_caller, warnings=False
+            )
+        plain = self.adapter.dump_python(
+            value, by_alias=for_caller, round_trip=not for_caller, warnings=False
+        )
+        return to_json(_reveal(plain))
+
+    def _unwritable(self, value: T) -> InvalidValue:
+        """Name the fields that cannot be written, by trying each alone."""
+        found = []
+        for name, item in value if isinstance(value, BaseModel) else ():
+            try:
+                self._write(value, include={name}, warnings=False)
+            except (ValueError, TypeError, RecursionError):
+                plain = Violation(name, "not_storable", _NOT_STORABLE)
+                found.append(_too_deep(name) if _deeper_than(item, MAX_DEPTH) else plain)
+        return InvalidValue(self._subject, found or [Violation("", "not_storable", _NOT_STORABLE)])
+
+
+def violations(error: ValidationError) -> list[Violation]:
+    """List pydantic's findings without the input that they quote."""
+    return [_violation(found) for found in error.errors(include_url=False)[:MAX_VIOLATIONS]]
+
+
+def _violation(found: ErrorDetails) -> Violation:
+    field = scrub(".".join(map(str, found["loc"]))[:_MAX_FIELD], ())
+    if found["type"] == "recursion_loop":
+        return _too_deep(field)
+    # Only messages with a context can hold input; a validator's own message is one of them.
+    quotes = found["type"] != "json_invalid" and not _BOUNDS.issuperset(found.get("ctx", ()))
+    given = found["input"]
+    secrets = leaves(dict(given) if isinstance(given, BaseModel) else given) if quotes else ()
+    return Violation(field, found["type"], scrub(found["msg"], secrets))
+
+
+_BOUNDS = frozenset(
+    {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "actual_length"}
+    | {"field_type", "expected", "pattern", "class_name", "class", "max_digits", "decimal_places"}
+)
+
+
+def _too_deep(field: str) -> Violation:
+    return Violation(
+        field, "too_deep", f"is nested beyond the limit of {MAX_DEPTH} levels; flatten it"
+    )
+
+
+def _members(data: object) -> Mapping[Any, Any] | None:
+    if isinstance(data, BaseModel):
+        return dict(data)
+    if isinstance(data, list | tuple):
+        return dict(enumerate(data))
+    return data if isinstance(data, dict) else None
+
+
+def _deeper_than(data: object, levels: int) -> bool:
+    members = _members(data)
+    if members is None:
+        return False
+    return levels == 0 or any(_deeper_than(item, levels - 1) for item in members.values())
+
+
+def _differences(given: object, copy: object, path: str) -> Iterator[str]:
+    """Yield the fields that differ. Private attributes are not data, and do not count."""
+    left, right = _members(given), _members(copy)
+    if (
+        left is None
+        or right is None
+        or type(given) is not type(copy)
+        or left.keys() != right.keys()
+    ):
+        if given != copy:
+            yield scrub(path[:_MAX_FIELD], ())
+        return
+    for key, item in left.items():
+        yield from _differences(item, right[key], f"{path}.{key}" if path else str(key))
+
+
+def _reveal(data: object) -> object:
+    """Unwrap pydantic's secret types, which it would otherwise write as asterisks."""
+    if isinstance(data, SECRET_TYPES):
+        return data.get_secret_value()
+    if isinstance(data, dict):
+        return {key: _reveal(item) for key, item in data.items()}
+    if isinstance(data, list | tuple | set | frozenset):
+        return [_reveal(item) for item in data]
+    return data

@@ -1,0 +1,51 @@
+"""Describes a handler's exception in words that are safe to store, log and show."""
+
+import traceback
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from duly.model.codec import violations
+from duly.model.errors import Error, InvalidValue
+from duly.model.retry import AttemptTimeout
+from duly.model.scrub import MAX_TEXT, scrub
+from duly.model.signals import Fail, Reject, RetryAfter
+
+_MAX_CODE = 255
+_MAX_CHAIN = 8
+_MAX_FRAMES = 30
+
+
+def describe(error: BaseException, secrets: Sequence[str]) -> Error:
+    """Return the code and message for an exception."""
+    if isinstance(error, Reject | Fail):
+        kind = error.kind if isinstance(error, Reject) else None
+        return Error(scrub(error.code, secrets)[:_MAX_CODE], scrub(error.message, secrets), kind)
+    if isinstance(error, RetryAfter):
+        return Error("attempt.retry_after", f"the handler asked for a retry in {error.delay:g} s")
+    if isinstance(error, AttemptTimeout):
+        return Error("attempt.timeout", str(error))
+    return Error("attempt.exception", scrub(_headline(error), secrets))
+
+
+def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None:
+    """Return the traceback of an unexpected exception, with its causes."""
+    if isinstance(error, Reject | RetryAfter | AttemptTimeout):
+        return None
+    parts: list[str] = []
+    queue = [error]
+    while queue and len(parts) < _MAX_CHAIN:
+        link = queue.pop(0)
+        frames = "".join(traceback.format_tb(link.__traceback__, limit=-_MAX_FRAMES))
+        headline = _headline(link)[: MAX_TEXT // 4]
+        parts.append(f"Traceback (most recent call last):\n{frames}{headline}")
+        queue += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        queue += [cause] if cause else []
+    return scrub("\n\nwhich led to:\n\n".join(reversed(parts)), secrets)
+
+
+def _headline(error: BaseException) -> str:
+    if isinstance(error, ValidationError):  # its own text quotes the input
+        return f"ValidationError: {InvalidValue(error.title, violations(error))}"
+    return "".join(traceback.format_exception_only(error)).strip()

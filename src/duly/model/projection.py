@@ -1,0 +1,100 @@
+"""Projection: the view of a value or an outcome that is safe to show."""
+
+import hmac
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from duly.model.sensitive import (
+    STRICTEST_FIRST,
+    Mode,
+    Shape,
+    named_like_secret,
+    reachable,
+    shapes_of,
+)
+
+_OMITTED = object()
+_MASK = "****"
+_MASK_KEEPS = 4
+_MASK_KEEPS_FROM = 12  # of anything shorter, four characters give too much away
+
+
+class Projection:
+    """Projects the JSON form of one type."""
+
+    def __init__(self, annotation: object) -> None:
+        self._shapes = shapes_of(annotation)
+        everything = list(reachable(self._shapes))
+        self.has_secret_types = any(shape.secret_type for shape in everything)
+        self._needed = any(
+            shape.mode or shape.open or any(map(named_like_secret, shape.fields))
+            for shape in everything
+        )
+
+    def view(self, text: str, hash_key: bytes) -> str | None:
+        """Return the projected JSON, or `None` where it would be the same."""
+        if not self._needed:
+            return None
+        walk = _Walk(hash_key)
+        projected = walk.visit(json.loads(text), self._shapes, None)
+        if not walk.hidden:
+            return None
+        return json.dumps(None if projected is _OMITTED else projected, separators=(",", ":"))
+
+    def secrets(self, data: object) -> list[str]:
+        """Return the text of everything in parsed JSON that projection hides."""
+        walk = _Walk(b"")
+        walk.visit(data, self._shapes, None)
+        return list(leaves(walk.hidden))
+
+
+def leaves(data: object) -> Iterator[str]:
+    """Yield the text of every string and number in nested data."""
+    stack = [data]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, dict):
+            stack += item.values()
+        elif isinstance(item, list | tuple):
+            stack += item
+        elif isinstance(item, str | int | float) and not isinstance(item, bool):
+            yield str(item)
+
+
+class _Walk:
+    def __init__(self, hash_key: bytes) -> None:
+        self._hash_key = hash_key
+        self.hidden: list[object] = []
+
+    def visit(self, data: Any, shapes: list[Shape], name: str | None) -> Any:
+        modes = {shape.mode for shape in shapes}
+        mode = next((mode for mode in STRICTEST_FIRST if mode in modes), None)
+        if mode is None and name is not None and named_like_secret(name):
+            mode = "omit"
+        if mode is not None and mode != "show":
+            self.hidden.append(data)
+            return self._hide(data, mode)
+        items = list(dict.fromkeys(item for shape in shapes for item in shape.items))
+        if isinstance(data, list):
+            visited = (self.visit(item, items, None) for item in data)
+            return [item for item in visited if item is not _OMITTED]
+        if isinstance(data, dict):
+            pairs = ((key, self._member(key, item, shapes, items)) for key, item in data.items())
+            return {key: item for key, item in pairs if item is not _OMITTED}
+        return data
+
+    def _member(self, key: str, data: Any, shapes: list[Shape], items: list[Shape]) -> Any:
+        named = [child for shape in shapes for child in shape.fields.get(key, ())]
+        return self.visit(data, named + items, key)
+
+    def _hide(self, data: object, mode: Mode) -> object:
+        if mode == "omit":
+            return _OMITTED
+        if data is None:
+            return None
+        if mode == "hash":
+            canonical = json.dumps(data, sort_keys=True).encode()
+            return "hmac:" + hmac.digest(self._hash_key, canonical, "sha256").hex()[:32]
+        text = str(data) if isinstance(data, str | int) else ""
+        return _MASK + text[-_MASK_KEEPS:] if len(text) >= _MASK_KEEPS_FROM else _MASK

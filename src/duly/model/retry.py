@@ -1,0 +1,108 @@
+"""The retry policy, and what follows an attempt that did not complete."""
+
+import math
+from dataclasses import dataclass
+
+from duly.model.errors import DeclarationError
+from duly.model.signals import Fail, Reject, RetryAfter
+from duly.model.states import State
+from duly.model.time import MAX_SECONDS, Duration, to_seconds
+
+MAX_ATTEMPTS = 1_000_000
+# Attempts lost in a row (a killed or frozen process) before an operation is a dead letter.
+MAX_LOSSES = 5
+_HOUR = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """How often, and after how long, a deferred operation is tried again.
+
+    `attempts` includes the first. The wait starts at `delay`, grows by `factor` up to `max_delay`
+    (an hour, or `delay` if that is longer), and varies by the fraction `jitter` either way.
+    Exceptions that are not among `on` fail the operation at once.
+    """
+
+    attempts: int = 3
+    delay: Duration = 1
+    factor: float = 2
+    max_delay: Duration | None = None
+    jitter: float = 0.2
+    on: tuple[type[BaseException], ...] = (Exception,)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attempts, int) or not 1 <= self.attempts <= MAX_ATTEMPTS:
+            raise DeclarationError(f"attempts includes the first: give 1 to {MAX_ATTEMPTS:,}")
+        if not 1 <= self.factor < math.inf:
+            raise DeclarationError("factor must be 1 or more; 1 keeps the wait constant")
+        if not 0 <= self.jitter <= 1:
+            raise DeclarationError("jitter is a fraction of the wait: give 0 to 1")
+        on = (self.on,) if isinstance(self.on, type) else tuple(self.on)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in on):
+            raise DeclarationError("on must hold exception classes, such as (ConnectionError,)")
+        object.__setattr__(self, "on", on)
+        self.wait(1, 0.5)  # refuses a bad delay or max_delay now rather than at the first failure
+
+    def wait(self, failures: int, chance: float) -> float:
+        """Seconds to wait after so many failures, for a `chance` between 0 and 1."""
+        first = to_seconds(self.delay, "delay")
+        most = (
+            max(_HOUR, first) if self.max_delay is None else to_seconds(self.max_delay, "max_delay")
+        )
+        growth = min(failures - 1, math.ceil(64 / math.log2(self.factor))) if self.factor > 1 else 0
+        wait = min(first * float(self.factor) ** growth, most)
+        # Without a stated ceiling a long constant delay still varies both ways.
+        ceiling = MAX_SECONDS if self.max_delay is None and first >= _HOUR else most
+        return float(min(wait * (1 + self.jitter * (2 * chance - 1)), ceiling))
+
+
+ONCE = Retry(attempts=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The next state, the wait before a retry, and the two budgets as they then stand."""
+
+    state: State
+    failures: int
+    losses: int = 0
+    wait: float = 0
+
+
+class AttemptTimeout(TimeoutError):
+    """Stands for an attempt that outran its operation's `timeout`."""
+
+
+def after_error(
+    retry: Retry | None, error: BaseException, failures: int, chance: float
+) -> Decision:
+    """Decide what follows an attempt that raised. An inline operation has no `retry`."""
+    if isinstance(error, Reject):
+        return Decision(State.REJECTED, failures)
+    if retry is None or isinstance(error, Fail):
+        return Decision(State.FAILED, failures + 1)
+    if isinstance(error, RetryAfter):
+        if not error.counts:
+            return Decision(State.RETRY_SCHEDULED, failures, wait=error.delay)
+        wait = error.delay
+    # SystemExit and CancelledError say nothing about the work, so they retry as an Exception does.
+    elif isinstance(error, retry.on) or Exception in retry.on:
+        wait = retry.wait(failures + 1, chance)
+    else:
+        return Decision(State.FAILED, failures + 1)
+    if failures + 1 >= retry.attempts:
+        return Decision(State.DEAD_LETTERED, failures + 1)
+    return Decision(State.RETRY_SCHEDULED, failures + 1, wait=wait)
+
+
+def after_loss(inline: bool, failures: int, losses: int) -> Decision:
+    """Decide what follows an attempt whose lease ran out. It spends no retry."""
+    if inline:
+        return Decision(State.FAILED, failures, losses + 1)
+    state = State.DEAD_LETTERED if losses + 1 >= MAX_LOSSES else State.RETRY_SCHEDULED
+    return Decision(state, failures, losses + 1)
+
+
+def is_last_try(losses: int) -> bool:
+    """Whether one more loss makes a dead letter."""
+    return losses + 1 >= MAX_LOSSES

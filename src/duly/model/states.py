@@ -1,0 +1,58 @@
+"""The states of an operation, the moves between them, and the events that record each move."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    """Where an operation stands. It ends in exactly one of the last five."""
+
+    ACCEPTED = "accepted"
+    RUNNING = "running"
+    RETRY_SCHEDULED = "retry_scheduled"
+    COMPLETED = "completed"
+    REJECTED = "rejected"
+    FAILED = "failed"
+    DEAD_LETTERED = "dead_lettered"
+    CANCELLED = "cancelled"
+
+    @property
+    def terminal(self) -> bool:
+        """Whether the operation has ended."""
+        return self in TERMINAL
+
+
+class Event(StrEnum):
+    """What a journal record says happened."""
+
+    ACCEPTED = "operation.accepted"
+    RESCHEDULED = "operation.rescheduled"
+    ATTEMPT_STARTED = "attempt.started"
+    ATTEMPT_FAILED = "attempt.failed"
+    ATTEMPT_LOST = "attempt.lost"
+    RETRY_SCHEDULED = "attempt.retry_scheduled"
+    COMPLETED = "operation.completed"
+    REJECTED = "operation.rejected"
+    FAILED = "operation.failed"
+    DEAD_LETTERED = "operation.dead_lettered"
+    CANCELLED = "operation.cancelled"
+
+
+# Every move there is, with the event that records it.
+TRANSITIONS: dict[tuple[State, State], Event] = {
+    (State.ACCEPTED, State.ACCEPTED): Event.RESCHEDULED,
+    (State.ACCEPTED, State.RUNNING): Event.ATTEMPT_STARTED,
+    (State.ACCEPTED, State.CANCELLED): Event.CANCELLED,
+    (State.RETRY_SCHEDULED, State.RETRY_SCHEDULED): Event.RESCHEDULED,
+    (State.RETRY_SCHEDULED, State.RUNNING): Event.ATTEMPT_STARTED,
+    (State.RETRY_SCHEDULED, State.CANCELLED): Event.CANCELLED,
+    (State.RUNNING, State.RETRY_SCHEDULED): Event.RETRY_SCHEDULED,
+    (State.RUNNING, State.COMPLETED): Event.COMPLETED,
+    (State.RUNNING, State.REJECTED): Event.REJECTED,
+    (State.RUNNING, State.FAILED): Event.FAILED,
+    (State.RUNNING, State.DEAD_LETTERED): Event.DEAD_LETTERED,
+    (State.RUNNING, State.CANCELLED): Event.CANCELLED,
+}
+
+UNFINISHED = frozenset(source for source, _ in TRANSITIONS)
+WAITING = UNFINISHED - {State.RUNNING}
+TERMINAL = frozenset(State) - UNFINISHED

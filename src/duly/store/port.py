@@ -1,0 +1,271 @@
+"""The store port: what the engine asks of a store, and the data that crosses it.
+
+A store holds no policy. The engine decides, and the store applies the decision if the fence still
+stands. Each method is atomic, may be repeated after a lost reply, and raises `StoreUnavailable`
+in bounded time when the store cannot be used. Times are microseconds on the store's clock.
+
+What is made once per operation is a named tuple, which costs a third of a frozen dataclass.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Flag, StrEnum, auto
+from typing import NamedTuple, Protocol
+
+from duly.model.journal import Record
+from duly.model.states import Event, State
+
+# Ranks 0 to 3 are priorities. An operation that one more loss would end waits at this rank.
+LAST_TRY = 4
+
+
+class Key(NamedTuple):
+    """Lets only the first admission under `digest` through, until `ttl` after that one ends."""
+
+    digest: str
+    fingerprint: str
+    ttl: int | None  # None keeps the key for as long as its operation
+
+
+class Admission(NamedTuple):
+    """A new operation. It is due at `at`, or after `delay`, and never before now.
+
+    An inline operation starts in `running`, at fence 1, and `delay` is its lease.
+    """
+
+    id: str
+    type: str
+    queue: str
+    priority: int
+    owner: str
+    roles: str | None
+    value: str | None
+    value_view: str | None = None
+    delay: int = 0
+    at: int | None = None
+    correlation_id: str | None = None  # None for the root of a chain
+    causation_id: str | None = None
+    inline: bool = False
+    lane: str | None = None
+    reference: str | None = None
+    key: Key | None = None
+
+
+class Verdict(StrEnum):
+    """Why an admission was not stored."""
+
+    REPLAYED = "replayed"  # its key is taken, with the same fingerprint
+    CONFLICT = "conflict"  # its key is taken, with another
+    DUPLICATE = "duplicate"  # an unfinished operation has its reference
+
+
+class Refusal(NamedTuple):
+    """An admission gave way to the operation `id`."""
+
+    verdict: Verdict
+    id: str
+
+
+class Served(NamedTuple):
+    """A type that a worker serves, and its limits across all workers.
+
+    At most `running` hold a lease at once. A claim takes at most `burst`, and each one taken
+    keeps the next claim off for `spacing`.
+    """
+
+    type: str
+    running: int | None = None
+    burst: int | None = None
+    spacing: int = 0
+
+
+class Claim(NamedTuple):
+    """The right to run one attempt or, if `lost`, to judge one whose lease ran out."""
+
+    id: str
+    type: str
+    priority: int
+    fence: int
+    sequence: int  # of the operation's last journal record
+    attempt: int
+    failures: int
+    losses: int
+    inline: bool
+    lost: bool
+    owner: str
+    roles: str | None
+    correlation_id: str | None
+    causation_id: str | None
+    value: str | None
+    value_view: str | None
+
+
+class Settlement(NamedTuple):
+    """A move to `state`, applied only at `fence`, which it advances.
+
+    It appends `cause` (if any) and then `event` to the journal, after `sequence`. A repeat is
+    recognised by finding that last record already there.
+    """
+
+    id: str
+    fence: int
+    sequence: int
+    attempt: int | None  # None where the records belong to no attempt
+    state: State
+    event: Event
+    outcome: str | None = None
+    outcome_view: str | None = None
+    data: str | None = None
+    error: str | None = None
+    cause: Event | None = None
+    cause_data: str | None = None
+    delay: int = 0  # this field and the next four count where `state` is not terminal
+    at: int | None = None
+    rank: int = 0
+    failures: int = 0
+    losses: int = 0
+    follow_up: Admission | None = None  # admitted in the same commit
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An operation as it stood at `now`, without its value and outcome."""
+
+    id: str
+    type: str
+    queue: str
+    priority: int
+    owner: str
+    roles: str | None
+    correlation_id: str | None
+    causation_id: str | None
+    inline: bool
+    lane: str | None
+    created_at: int
+    state: State
+    attempt: int
+    error: str | None
+    ended_at: int | None
+    due: int | None  # this field and the next four mean nothing once it has ended
+    fence: int
+    sequence: int
+    failures: int
+    losses: int
+    now: int
+
+
+@dataclass(frozen=True, slots=True)
+class Payloads:
+    """An operation's value and outcome as JSON. A view is `None` where it would be the same."""
+
+    value: str | None
+    value_view: str | None
+    outcome: str | None
+    outcome_view: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Selects operations, newest first. `after` is the last ID of the page before."""
+
+    state: State | None = None
+    type: str | None = None
+    since: int | None = None
+    until: int | None = None
+    correlation_id: str | None = None
+    owner: str | None = None
+    after: str | None = None
+    limit: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Upcoming:
+    """The IDs and due times of waiting operations that fall due after `now`, earliest first."""
+
+    now: int
+    timers: Sequence[tuple[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A small shared fact. It is written over `version` only; version 0 means that it is new."""
+
+    kind: str
+    name: str
+    body: str
+    version: int = 0
+
+
+class Hint(Flag):
+    """A reason to look at the store before the next poll. It may be lost, late or doubled."""
+
+    DUE = auto()  # something may be claimable now
+    SOON = auto()  # something may fall due shortly
+
+
+class Store(Protocol):
+    """An open store, for use on one event loop."""
+
+    hash_key: bytes
+    url: str  # opens this same store again, wherever the working directory is
+
+    async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
+        """Store new operations, in order. `None` means stored, now or by an earlier call."""
+
+    async def admit_with(
+        self, admissions: Sequence[Admission], document: Document
+    ) -> list[Refusal | None] | None:
+        """Write `document` and admit in one commit, or return `None` if its version has moved."""
+
+    async def claim(
+        self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool
+    ) -> list[Claim]:
+        """Take up to `count`: lapsed leases, one last try if allowed, then by priority and age.
+
+        `data` goes into each `attempt.started` record.
+        """
+
+    async def renew(self, leases: Sequence[tuple[str, int]], lease: int) -> list[bool]:
+        """Extend each (ID, fence) to `lease` from now, and say whether its fence still stands."""
+
+    async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
+        """Apply each settlement, and say whether it is applied, now or by an earlier call."""
+
+    async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
+        """Return the first `limit` timers that fall due within `horizon`."""
+
+    async def read(self, ids: Sequence[str]) -> dict[str, Stored]:
+        """Return those of the operations that exist."""
+
+    async def payloads(self, ids: Sequence[str]) -> dict[str, Payloads]:
+        """Return the values and outcomes of those of the operations that exist."""
+
+    async def journal(self, operation_id: str) -> list[Record]:
+        """Return an operation's records in order."""
+
+    async def search(self, query: Query) -> list[Stored]:
+        """Return a page of operations."""
+
+    async def referenced(self, reference: str) -> str | None:
+        """Return the ID of the unfinished operation that has this reference."""
+
+    async def documents(self, kind: str, name: str | None = None) -> list[Document]:
+        """Return the documents of a kind, by name, or just the named one."""
+
+    async def write_document(self, document: Document) -> bool:
+        """Store a document as the next version, unless its version has moved."""
+
+    async def delete_document(self, document: Document) -> bool:
+        """Delete a document, unless its version has moved."""
+
+    async def now(self) -> int:
+        """Read the store's clock."""
+
+    def watch(self, listener: Callable[[Hint], None] | None) -> None:
+        """Pass hints from other connections to `listener`, on this loop. `None` stops that."""
+
+    def announce(self, hint: Hint) -> None:
+        """Pass a hint to other connections, without waiting."""
+
+    async def close(self) -> None:
+        """Release connections and threads."""

@@ -1,0 +1,1 @@
+"""What the SQL stores share: scripts, statements, and every port method that is not a hot path."""

@@ -1,0 +1,90 @@
+"""The port methods that are the same on every SQL store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from duly.model.journal import Record
+from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored
+from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
+from duly.store.sql.script import Rows, Script, Statement, fetch
+
+T = TypeVar("T")
+
+
+class SqlStore(ABC):
+    """A store with tables. Each dialect supplies its hot paths and a way to run scripts."""
+
+    @abstractmethod
+    async def transact(self, script: Script[T]) -> T:
+        """Run a script in one transaction that may write."""
+
+    @abstractmethod
+    async def select(self, sql: str, *parameters: Any) -> Rows:
+        """Run one statement that only reads."""
+
+    @abstractmethod
+    def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
+        """`admit`, as a script that can join a larger transaction."""
+
+    @abstractmethod
+    def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
+        """`settle`, as a script that can join a larger transaction."""
+
+    async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
+        return await self.transact(self.admitting(admissions))
+
+    async def admit_with(
+        self, admissions: Sequence[Admission], document: Document
+    ) -> list[Refusal | None] | None:
+        def script() -> Script[list[Refusal | None] | None]:
+            if not (yield from _writing(document)):
+                return None
+            return (yield from self.admitting(admissions))
+
+        return await self.transact(script())
+
+    async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
+        return await self.transact(self.settling(settlements))
+
+    async def read(self, ids: Sequence[str]) -> dict[str, Stored]:
+        rows = await self.select(f"{SQL['stored']} WHERE o.id = ANY($1)", list(ids))
+        return {row[0]: to_stored(row) for row in rows}
+
+    async def payloads(self, ids: Sequence[str]) -> dict[str, Payloads]:
+        return {row[0]: Payloads(*row[1:]) for row in await self.select(SQL["payloads"], list(ids))}
+
+    async def journal(self, operation_id: str) -> list[Record]:
+        sql = f"{SQL['records']} WHERE j.operation_id = $1 ORDER BY j.sequence"
+        return [to_record(row) for row in await self.select(sql, operation_id)]
+
+    async def search(self, query: Query) -> list[Stored]:
+        sql, parameters = search_statement(query)
+        return [to_stored(row) for row in await self.select(sql, *parameters)]
+
+    async def referenced(self, reference: str) -> str | None:
+        rows = await self.select(SQL["referenced"], reference)
+        return rows[0][0] if rows else None
+
+    async def documents(self, kind: str, name: str | None = None) -> list[Document]:
+        if name is None:
+            rows = await self.select(f"{SQL['documents']} ORDER BY name", kind)
+        else:
+            rows = await self.select(f"{SQL['documents']} AND name = $2", kind, name)
+        return [Document(*row) for row in rows]
+
+    async def write_document(self, document: Document) -> bool:
+        return await self.transact(_writing(document))
+
+    async def delete_document(self, document: Document) -> bool:
+        script = fetch(SQL["delete document"], document.kind, document.name, document.version)
+        return bool(await self.transact(script))
+
+    async def now(self) -> int:
+        return int((await self.select(SQL["now"]))[0][0])
+
+
+def _writing(document: Document) -> Script[bool]:
+    sql = SQL["update document" if document.version else "insert document"]
+    rows = yield Statement(sql, (document.kind, document.name, document.body, document.version))
+    return bool(rows)

@@ -1,0 +1,60 @@
+"""Builds the queries that read operations, and turns their rows into the port's types."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from duly.model.journal import Record, Subject
+from duly.model.states import Event, State
+from duly.model.time import rfc3339, to_datetime
+from duly.store.port import Query, Stored
+from duly.store.sql.script import Statement, load
+
+SQL = load("duly.store.sql", "shared.sql")
+
+
+def to_stored(row: Sequence[Any]) -> Stored:
+    """Read a row of the `stored` statement."""
+    fields = list(row)
+    fields[8], fields[11] = bool(row[8]), State(row[11])
+    return Stored(*fields)
+
+
+def to_record(row: Sequence[Any]) -> Record:
+    """Read a row of the `records` statement."""
+    event, sequence, at, attempt, due, text, operation_id, name, correlation_id, causation_id = row
+    data = json.loads(text) if text else {}
+    if due is not None:
+        data["due_at"] = rfc3339(to_datetime(due))
+    subject = Subject(operation_id, name, correlation_id or operation_id, causation_id)
+    return Record(Event(event), sequence, to_datetime(at), subject, attempt, data)
+
+
+def search_statement(query: Query) -> Statement:
+    """Walk the one table whose index gives the page in order, and look the rest up by ID."""
+    source, conditions = "duly.operations o", ["true"]
+    walked = "o"
+    if query.state is not None:
+        table = "duly.endings" if query.state.terminal else "duly.pending"
+        source, walked = f"{table} s JOIN duly.operations o ON o.id = s.id", "s"
+        # Literal, since a planner matches a partial index against the statement's text.
+        conditions.append(f"s.state = '{State(query.state).value}'")
+        if query.state.terminal and query.state is not State.COMPLETED:
+            conditions.append("s.state <> 'completed'")
+    parameters: list[object] = []
+    for condition, given in (
+        ("o.type = $", query.type),
+        ("o.created_at >= $", query.since),
+        ("o.created_at < $", query.until),
+        ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
+        ("o.owner = $", query.owner),
+        (f"{walked}.id < $", query.after),
+    ):
+        if given is not None:
+            parameters.append(given)
+            conditions.append(condition.replace("$", f"${len(parameters)}"))
+    page = (
+        f"SELECT {walked}.id FROM {source} WHERE {' AND '.join(conditions)} "
+        f"ORDER BY {walked}.id DESC LIMIT {int(query.limit)}"
+    )
+    return Statement(f"{SQL['stored']} WHERE o.id IN ({page}) ORDER BY o.id DESC", parameters)

@@ -1,0 +1,49 @@
+-- Statements that both SQL stores run.
+
+-- name: now
+SELECT now FROM duly.clock
+
+-- name: meta
+SELECT version, hash_key FROM duly.meta
+
+-- name: stored
+SELECT CAST(o.id AS text), o.type, o.queue, o.priority, o.owner, o.roles,
+       CAST(o.correlation_id AS text), CAST(o.causation_id AS text), o.inline, o.lane, o.created_at,
+       coalesce(e.state, p.state), coalesce(e.attempt, p.attempt), coalesce(e.error, p.error),
+       e.ended_at, p.due, coalesce(p.fence, 0), coalesce(p.sequence, 0), coalesce(p.failures, 0),
+       coalesce(p.losses, 0), (SELECT now FROM duly.clock)
+FROM duly.operations o
+LEFT JOIN duly.pending p ON p.id = o.id
+LEFT JOIN duly.endings e ON e.id = o.id
+
+-- name: payloads
+SELECT CAST(o.id AS text), o.value, o.value_view, e.outcome, e.outcome_view
+FROM duly.operations o
+LEFT JOIN duly.endings e ON e.id = o.id
+WHERE o.id = ANY($1)
+
+-- name: records
+SELECT j.event, j.sequence, j.at, j.attempt, j.due, j.data,
+       CAST(o.id AS text), o.type, CAST(o.correlation_id AS text), CAST(o.causation_id AS text)
+FROM duly.journal j
+JOIN duly.operations o ON o.id = j.operation_id
+
+-- name: referenced
+SELECT CAST(id AS text) FROM duly.pending WHERE reference = $1
+
+-- name: documents
+SELECT kind, name, body, version FROM duly.documents WHERE kind = $1
+
+-- name: insert document
+INSERT INTO duly.documents (kind, name, body, version) VALUES ($1, $2, $3, $4 + 1)
+ON CONFLICT DO NOTHING
+RETURNING version
+
+-- name: update document
+UPDATE duly.documents SET body = $3, version = version + 1
+WHERE kind = $1 AND name = $2 AND version = $4
+RETURNING version
+
+-- name: delete document
+DELETE FROM duly.documents WHERE kind = $1 AND name = $2 AND version = $3
+RETURNING version

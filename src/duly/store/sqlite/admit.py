@@ -1,0 +1,61 @@
+"""Admission on SQLite."""
+
+from collections.abc import Sequence
+
+from duly.model.states import Event
+from duly.store.port import Admission, Refusal, Verdict
+from duly.store.sql.script import Script
+from duly.store.sqlite.dialect import clock, due_at, gather, run
+
+
+def admitting(admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
+    """Store the admissions that no earlier operation, key or reference stands in the way of."""
+    now = yield from clock()
+    stored = set((yield from gather("existing", [a.id for a in admissions])))
+    digests = [a.key.digest for a in admissions if a.key]
+    keys = (yield from gather("live keys", digests, now)) if digests else {}
+    names = [a.reference for a in admissions if a.reference]
+    references = (yield from gather("live references", names)) if names else {}
+
+    refusals: list[Refusal | None] = []
+    new = []
+    for a in admissions:
+        refusal = None
+        if a.id in stored:
+            pass
+        elif a.key and a.key.digest in keys:
+            fingerprint, first = keys[a.key.digest]
+            same = fingerprint == a.key.fingerprint
+            refusal = Refusal(Verdict.REPLAYED if same else Verdict.CONFLICT, first)
+        elif a.reference in references:
+            refusal = Refusal(Verdict.DUPLICATE, references[a.reference])
+        else:
+            new.append(a)
+            if a.key:
+                keys[a.key.digest] = a.key.fingerprint, a.id
+            if a.reference:
+                references[a.reference] = a.id
+        refusals.append(refusal)
+    if new:
+        yield from _insert(new, now)
+    return refusals
+
+
+def _insert(new: list[Admission], now: int) -> Script[None]:
+    lanes = list({a.lane for a in new if a.lane})
+    turns = (yield from gather("last turns", lanes)) if lanes else {}
+    pending = []
+    for a in new:
+        turn = None
+        if a.lane:  # turn 1 finds its lane empty, and any later one is parked
+            turn = turns[a.lane] = (turns[a.lane] or 0) + 1
+        due = due_at(now, a.delay, a.at)
+        digest = a.key.digest if a.key else None
+        pending.append((a.id, a.type, a.priority, a.inline, due, a.lane, turn, a.reference, digest))
+    yield run("insert operations", new, now)
+    yield run("insert pending", pending)
+    yield run("record accepted", pending, now)
+    if started := [(a.id, 2, Event.ATTEMPT_STARTED, 1, None, None) for a in new if a.inline]:
+        yield run("insert records", started, now)
+    if keys := [(*a.key, a.id) for a in new if a.key]:
+        yield run("insert keys", keys)

@@ -1,0 +1,141 @@
+"""One connection to a SQLite file: its settings, its waits for the write lock, and `fork`."""
+
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from duly.model.errors import StoreError, StoreUnavailable
+from duly.store.sql.script import Rows, Script, Statement, drive
+from duly.store.sqlite.dialect import execute
+
+T = TypeVar("T")
+
+BUSY_SECONDS = 10
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: f"another connection has held its write lock for {BUSY_SECONDS} s; "
+    "end that transaction",
+    sqlite3.SQLITE_FULL: "free some disk space",
+    sqlite3.SQLITE_IOERR: "check the disk and its free space",
+    sqlite3.SQLITE_READONLY: "make the file and its directory writable",
+    sqlite3.SQLITE_CANTOPEN: "check that its directory exists and is writable",
+    sqlite3.SQLITE_PERM: "make the file and its directory writable",
+    sqlite3.SQLITE_PROTOCOL: "keep the file on a local disk",
+}
+
+
+class Connection:
+    """Opens on first use, and again after an error or a `fork`. One thread uses it at a time."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        self._create = create
+        self._raw: sqlite3.Connection | None = None
+        with _registry_lock:
+            _connections.add(self)
+
+    def run(self, script: Script[T], *, write: bool) -> T:
+        """Run a script; one that writes gets a transaction."""
+        with self.lock, self.errors():
+            if not write:
+                return drive(script, self.execute)
+            self.execute(Statement("BEGIN IMMEDIATE"))
+            result = drive(script, self.execute)
+            self.execute(Statement("COMMIT"))
+            return result
+
+    def execute(self, statement: Statement) -> Rows:
+        """Run a statement, waiting for the file's lock.
+
+        SQLite's own busy handler backs off to 100 ms, and so starves behind a steady writer.
+        Short random waits give every process, and every heartbeat, its turn.
+        """
+        deadline = None
+        while True:
+            try:
+                return execute(self._raw or self._open(), statement)
+            except sqlite3.OperationalError as error:
+                deadline = deadline or time.monotonic() + BUSY_SECONDS
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(random.uniform(0.0002, 0.002))
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Roll back on any error, and put SQLite's into Duly's words."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, sqlite3.Error):
+                raise explain(error, self.path) from error
+            raise
+
+    def close(self) -> None:
+        """Close the file, which rolls back an open transaction."""
+        with self.lock:
+            raw, self._raw = self._raw, None
+            if raw is not None:
+                raw.close()
+
+    def _open(self) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?mode={'rwc' if self._create else 'rw'}"
+        raw = sqlite3.connect(
+            uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if self._create:
+                raw.execute("PRAGMA journal_mode = WAL")
+            raw.execute("PRAGMA synchronous = FULL")
+            raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only with this
+            raw.execute("PRAGMA temp_store = MEMORY")
+            raw.execute("PRAGMA cache_size = -8192")
+        except BaseException:
+            raw.close()
+            raise
+        self._raw = raw
+        return raw
+
+
+def explain(error: sqlite3.Error, path: Path) -> StoreError:
+    """Return Duly's error for one of SQLite's."""
+    if remedy := _REMEDIES.get(_code(error)):
+        return StoreUnavailable(f"the SQLite store {path} is unavailable ({error}): {remedy}")
+    if _code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+        return StoreError(f"{path} cannot be read ({error}): check the path, or restore a backup")
+    return StoreError(f"the SQLite store {path} refused a statement: {error}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+# A child inherits SQLite's record of the file's locks but not the locks, so the parent could then
+# delete the write-ahead log under it. No connection stays open across a fork.
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+_registry_lock = threading.RLock()
+_paused: list[Connection] = []
+
+
+def _before_fork() -> None:
+    _registry_lock.acquire()
+    for connection in list(_connections):
+        connection.lock.acquire()
+        _paused.append(connection)
+        connection.close()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _registry_lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

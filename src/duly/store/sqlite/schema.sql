@@ -1,0 +1,105 @@
+-- One migration under each name. Tables carry a prefix, since the file may hold a user's too.
+-- Times are microseconds since 1970.
+
+-- name: 1
+CREATE TABLE duly_meta (
+    version INTEGER NOT NULL,
+    hash_key TEXT NOT NULL,
+    clock_offset INTEGER NOT NULL  -- moved only by duly.testing
+);
+INSERT INTO duly_meta VALUES (0, lower(hex(randomblob(32))), 0);
+
+-- SQLite's own clock, which counts whole milliseconds.
+CREATE VIEW duly_clock AS
+SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + clock_offset AS now
+FROM duly_meta;
+
+-- One row for each operation ever admitted.
+CREATE TABLE duly_operations (
+    id TEXT NOT NULL PRIMARY KEY,
+    type TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    roles TEXT,
+    correlation_id TEXT,
+    causation_id TEXT,
+    inline INTEGER NOT NULL,
+    lane TEXT,
+    created_at INTEGER NOT NULL,
+    value_view TEXT,
+    value TEXT
+);
+CREATE INDEX duly_operations_type ON duly_operations (type, id);
+CREATE INDEX duly_operations_chain ON duly_operations (correlation_id)
+WHERE correlation_id IS NOT NULL;
+
+-- One narrow row for each unfinished operation. While it runs, `due` is the end of its lease.
+CREATE TABLE duly_pending (
+    id TEXT PRIMARY KEY,
+    type TEXT NOT NULL,
+    rank INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    due INTEGER NOT NULL,
+    fence INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    failures INTEGER NOT NULL DEFAULT 0,
+    losses INTEGER NOT NULL DEFAULT 0,
+    parked INTEGER NOT NULL,  -- waits behind another in its lane
+    lane TEXT,
+    turn INTEGER,
+    reference TEXT,
+    key TEXT,
+    error TEXT
+) WITHOUT ROWID;
+CREATE INDEX duly_pending_waiting ON duly_pending (type, rank, due)
+WHERE state <> 'running' AND parked = 0;
+CREATE INDEX duly_pending_leases ON duly_pending (due) WHERE state = 'running';
+CREATE INDEX duly_pending_retries ON duly_pending (id) WHERE state = 'retry_scheduled';
+CREATE INDEX duly_pending_lanes ON duly_pending (lane, turn) WHERE lane IS NOT NULL;
+CREATE UNIQUE INDEX duly_pending_references ON duly_pending (reference) WHERE reference IS NOT NULL;
+
+-- One row for each operation that has ended.
+CREATE TABLE duly_endings (
+    id TEXT NOT NULL PRIMARY KEY,
+    state TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    ended_at INTEGER NOT NULL,
+    error TEXT,
+    outcome_view TEXT,
+    outcome TEXT
+);
+CREATE INDEX duly_endings_state ON duly_endings (state, id) WHERE state <> 'completed';
+
+-- With one writer, `position` is the order of commits. AUTOINCREMENT keeps it so after a purge.
+CREATE TABLE duly_journal (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    operation_id TEXT NOT NULL,
+    sequence INTEGER NOT NULL,
+    event TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    attempt INTEGER,
+    due INTEGER,
+    data TEXT,
+    UNIQUE (operation_id, sequence)
+);
+
+CREATE TABLE duly_keys (
+    digest TEXT PRIMARY KEY,
+    fingerprint TEXT NOT NULL,
+    operation_id TEXT NOT NULL,
+    ttl INTEGER,
+    expires_at INTEGER  -- set when its operation ends
+) WITHOUT ROWID;
+
+-- When a rate-limited type may next be claimed.
+CREATE TABLE duly_paces (type TEXT PRIMARY KEY, next_at INTEGER NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE duly_documents (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    PRIMARY KEY (kind, name)
+);

@@ -1,0 +1,69 @@
+"""Settling on SQLite."""
+
+from collections.abc import Sequence
+
+from pydantic_core import from_json
+
+from duly.model.states import TERMINAL
+from duly.store.port import Settlement
+from duly.store.sql.script import Script
+from duly.store.sqlite.admit import admitting
+from duly.store.sqlite.dialect import clock, due_at, run
+
+
+def settling(settlements: Sequence[Settlement]) -> Script[list[bool]]:
+    """Apply the settlements whose fence stands, and recognise repeats among the others."""
+    [(fences_json, attached_json)] = yield run("fences", [s.id for s in settlements])
+    fences = from_json(fences_json)
+    applied, current = [], []
+    for s in settlements:
+        stands = fences.get(s.id) == s.fence
+        applied.append(stands)
+        if stands:
+            current.append(s)
+            del fences[s.id]
+    if current:
+        yield from _apply(current, from_json(attached_json))
+    if len(current) < len(settlements):
+        for index, s in enumerate(settlements):
+            if not applied[index]:
+                last = s.sequence + (2 if s.cause else 1)
+                rows = yield run("recorded", s.id, last, s.event.value, s.attempt, s.data)
+                applied[index] = bool(rows)
+    return applied
+
+
+def _apply(current: list[Settlement], attached: list[list[str | None]]) -> Script[None]:
+    """`attached` has the ID, lane and key of each operation that has a lane or a key."""
+    now = yield from clock()
+    records: list[tuple[object, ...]] = []
+    endings, waiting = [], []
+    for s in current:
+        sequence, due = s.sequence + 1, None
+        if s.cause:
+            records.append((s.id, sequence, s.cause, s.attempt, None, s.cause_data))
+            sequence += 1
+        if s.state in TERMINAL:
+            endings.append((s.id, s.state, s.error, s.outcome, s.outcome_view))
+        else:
+            due = due_at(now, s.delay, s.at)
+            waiting.append((s.id, s.state, due, s.rank, sequence, s.failures, s.losses, s.error))
+        records.append((s.id, sequence, s.event, s.attempt, due, s.data))
+    yield run("insert records", records, now)
+    if waiting:
+        yield run("put back", waiting)
+    if endings:
+        ids = [ending[0] for ending in endings]
+        yield run("insert endings", endings, now)
+        yield run("delete pending", ids)
+        if attached:
+            yield from _release(set(ids), attached, now)
+    if follow_ups := [s.follow_up for s in current if s.follow_up]:
+        yield from admitting(follow_ups)
+
+
+def _release(ended: set[str], attached: list[list[str | None]], now: int) -> Script[None]:
+    if lanes := [lane for operation_id, lane, _ in attached if lane and operation_id in ended]:
+        yield run("promote", lanes)
+    if keys := [key for operation_id, _, key in attached if key and operation_id in ended]:
+        yield run("expire keys", keys, now)

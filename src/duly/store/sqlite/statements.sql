@@ -1,0 +1,154 @@
+-- The hot paths. A batch travels as one JSON array, each way: Python's driver gives up the GIL
+-- for every row, and waits up to 5 ms to get it back from a busy event loop.
+
+-- name: has schema
+SELECT 1 FROM sqlite_master WHERE name = 'duly_meta'
+
+-- name: existing
+SELECT json_group_array(o.id) FROM json_each($1) j CROSS JOIN duly_operations o ON o.id = j.value
+
+-- name: live keys
+SELECT json_group_object(k.digest, json_array(k.fingerprint, k.operation_id))
+FROM json_each($1) j CROSS JOIN duly_keys k ON k.digest = j.value
+WHERE k.expires_at IS NULL OR k.expires_at > $2
+
+-- name: live references
+SELECT json_group_object(p.reference, p.id)
+FROM json_each($1) j CROSS JOIN duly_pending p ON p.reference = j.value
+
+-- name: last turns
+SELECT json_group_object(j.value, (SELECT max(turn) FROM duly_pending WHERE lane = j.value))
+FROM json_each($1) j
+
+-- name: insert operations
+INSERT INTO duly_operations (id, type, queue, priority, owner, roles, value, value_view,
+                             correlation_id, causation_id, inline, lane, created_at)
+SELECT @0, @1, @2, @3, @4, @5, @6, @7, @10, @11, @12, @13, $2 FROM json_each($1) j
+
+-- name: insert pending
+INSERT INTO duly_pending (id, type, rank, state, due, fence, sequence, attempt,
+                          parked, lane, turn, reference, key)
+SELECT @0, @1, @2, iif(@3, 'running', 'accepted'), @4, @3, 1 + @3, @3,
+       coalesce(@6 > 1, 0), @5, @6, @7, @8
+FROM json_each($1) j
+
+-- name: record accepted
+INSERT INTO duly_journal (operation_id, sequence, event, at, due)
+SELECT @0, 1, 'operation.accepted', $2, iif(@3, NULL, @4) FROM json_each($1) j
+
+-- name: insert keys
+INSERT OR REPLACE INTO duly_keys (digest, fingerprint, ttl, operation_id)
+SELECT @0, @1, @2, @3 FROM json_each($1) j
+
+-- name: insert records
+INSERT INTO duly_journal (operation_id, sequence, event, attempt, due, data, at)
+SELECT @0, @1, @2, @3, @4, @5, $2 FROM json_each($1) j
+
+-- name: lapsed
+SELECT json_group_array(id) FROM (
+    SELECT id FROM duly_pending INDEXED BY duly_pending_leases
+    WHERE state = 'running' AND due <= $2 AND type = ANY($1)
+    ORDER BY due LIMIT $3
+)
+
+-- name: heads
+WITH ranks (rank) AS (VALUES (0), (1), (2), (3), (4))
+SELECT json_group_array(json_array(-rank, due, type)) FROM (
+    SELECT j.value AS type, ranks.rank, (
+        SELECT min(due) FROM duly_pending p INDEXED BY duly_pending_waiting
+        WHERE p.type = j.value AND p.rank = ranks.rank AND state <> 'running' AND parked = 0
+    ) AS due
+    FROM json_each($1) j, ranks
+)
+WHERE due <= $2
+
+-- name: due
+SELECT json_group_array(id) FROM (
+    SELECT id FROM duly_pending INDEXED BY duly_pending_waiting
+    WHERE type = $1 AND rank = $2 AND due <= $3 AND state <> 'running' AND parked = 0
+    ORDER BY due LIMIT $4
+)
+
+-- name: usage
+SELECT (SELECT count(*) FROM duly_pending INDEXED BY duly_pending_leases
+        WHERE state = 'running' AND type = $1),
+       coalesce((SELECT next_at FROM duly_paces WHERE type = $1), 0)
+
+-- name: pace
+INSERT OR REPLACE INTO duly_paces VALUES ($1, $2)
+
+-- name: seize
+UPDATE duly_pending SET fence = fence + 1, due = $2 WHERE id = ANY($1)
+
+-- name: record started
+INSERT INTO duly_journal (operation_id, sequence, event, at, attempt, due, data)
+SELECT p.id, p.sequence + 1, 'attempt.started', $2, p.attempt + 1, p.due, $3
+FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = j.value
+
+-- name: start
+UPDATE duly_pending
+SET state = 'running', due = $2, fence = fence + 1, sequence = sequence + 1, attempt = attempt + 1
+WHERE id = ANY($1)
+
+-- name: claims
+SELECT json_group_array(json_array(
+    p.id, p.type, o.priority, p.fence, p.sequence, p.attempt, p.failures, p.losses,
+    o.inline, j.key < $2, o.owner, o.roles, o.correlation_id, o.causation_id, o.value, o.value_view
+))
+FROM json_each($1) j
+CROSS JOIN duly_pending p ON p.id = j.value
+CROSS JOIN duly_operations o ON o.id = j.value
+
+-- name: renew
+UPDATE duly_pending SET due = $2 WHERE id = ANY($1) AND state = 'running'
+
+-- name: fences
+SELECT json_group_object(p.id, p.fence),
+       json_group_array(json_array(p.id, p.lane, p.key))
+           FILTER (WHERE p.lane IS NOT NULL OR p.key IS NOT NULL)
+FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = j.value
+
+-- name: recorded
+SELECT 1 FROM duly_journal
+WHERE operation_id = $1 AND sequence = $2 AND event = $3 AND attempt IS $4 AND data IS $5
+
+-- name: insert endings
+INSERT INTO duly_endings (id, state, attempt, ended_at, error, outcome, outcome_view)
+SELECT p.id, @1, p.attempt, $2, @2, @3, @4
+FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = @0
+
+-- name: delete pending
+DELETE FROM duly_pending WHERE id = ANY($1)
+
+-- name: put back
+UPDATE duly_pending
+SET state = b.state, due = b.due, rank = b.rank, sequence = b.sequence, fence = fence + 1,
+    failures = b.failures, losses = b.losses, error = b.error
+FROM (
+    SELECT @0 AS id, @1 AS state, @2 AS due, @3 AS rank, @4 AS sequence, @5 AS failures,
+           @6 AS losses, @7 AS error
+    FROM json_each($1) j
+) b
+WHERE duly_pending.id = b.id
+
+-- name: promote
+UPDATE duly_pending SET parked = 0
+WHERE parked = 1 AND id IN (
+    SELECT (SELECT id FROM duly_pending WHERE lane = j.value ORDER BY turn LIMIT 1)
+    FROM json_each($1) j
+)
+
+-- name: expire keys
+UPDATE duly_keys SET expires_at = $2 + ttl WHERE digest = ANY($1)
+
+-- name: upcoming
+WITH ranks (rank) AS (VALUES (0), (1), (2), (3), (4)), clock AS (SELECT now FROM duly_clock)
+SELECT (SELECT now FROM clock), json_group_array(json((
+    SELECT json_group_array(json_array(due, id)) FROM (
+        SELECT due, id FROM duly_pending p INDEXED BY duly_pending_waiting
+        WHERE p.type = j.value AND p.rank = ranks.rank AND state <> 'running' AND parked = 0
+          AND due > (SELECT now FROM clock) AND due <= (SELECT now FROM clock) + $2
+        ORDER BY due LIMIT $3
+    )
+)))
+FROM json_each($1) j, ranks

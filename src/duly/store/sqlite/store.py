@@ -1,0 +1,135 @@
+"""The SQLite store: one file in WAL mode with full sync, shared by any number of processes."""
+
+import asyncio
+import heapq
+import sqlite3
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic_core import from_json
+
+from duly.model.errors import Misuse, StoreError
+from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
+from duly.store.sql.base import SqlStore
+from duly.store.sql.reading import SQL as SHARED
+from duly.store.sql.schema import check_version, upgrade
+from duly.store.sql.script import Rows, Script, Statement, fetch, load
+from duly.store.sqlite.admit import admitting
+from duly.store.sqlite.claim import claiming, renewing
+from duly.store.sqlite.connection import Connection
+from duly.store.sqlite.dialect import SQL, run
+from duly.store.sqlite.settle import settling
+from duly.store.sqlite.thread import ConnectionThread
+
+T = TypeVar("T")
+
+_OLDEST_SQLITE = (3, 35)  # RETURNING
+MIGRATIONS = [text.split(";\n") for text in load("duly.store.sqlite", "schema.sql").values()]
+
+
+class SqliteStore(SqlStore):
+    """Writes on one thread and reads on another, so that a read never waits for the write lock."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        self.url = f"sqlite:///{path}"
+        self.hash_key = b""
+        self._create = create
+        self._writer = ConnectionThread(Connection(path, create=create))
+        self._reader = ConnectionThread(Connection(path, create=create))
+        for thread in (self._writer, self._reader):
+            weakref.finalize(self, thread.stop).atexit = False
+
+    async def migrate(self) -> None:
+        """Bring the schema up to date. A current one is opened without the write lock."""
+        connection = self._writer.connection
+        version, key = await self._writer.submit(lambda: connection.run(self._meta(), write=False))
+        if version < len(MIGRATIONS):
+            key = await self.transact(self._upgrade())
+        self.hash_key = bytes.fromhex(key)
+
+    def _meta(self) -> Script[tuple[int, str]]:
+        exists = yield run("has schema")
+        version, key = (yield Statement(SHARED["meta"]))[0] if exists else (0, "")
+        check_version(version, len(MIGRATIONS), str(self.path), create=self._create)
+        return version, key
+
+    def _upgrade(self) -> Script[str]:
+        version, _ = yield from self._meta()  # another process may have got here first
+        yield from upgrade(version, MIGRATIONS)
+        return (yield from self._meta())[1]
+
+    async def transact(self, script: Script[T]) -> T:
+        connection = self._writer.connection
+        return await self._writer.submit(lambda: connection.run(script, write=True))
+
+    async def select(self, sql: str, *parameters: Any) -> Rows:
+        connection = self._reader.connection
+        return await self._reader.submit(
+            lambda: connection.run(fetch(sql, *parameters), write=False)
+        )
+
+    def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
+        return admitting(admissions)
+
+    def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
+        return settling(settlements)
+
+    async def claim(
+        self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool
+    ) -> list[Claim]:
+        return await self.transact(claiming(served, count, lease, data, last_try))
+
+    async def renew(self, leases: Sequence[tuple[str, int]], lease: int) -> list[bool]:
+        return await self.transact(renewing(leases, lease))
+
+    async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
+        [(now, lists)] = await self.select(SQL["upcoming"], list(types), horizon, limit)
+        first = heapq.nsmallest(limit, chain.from_iterable(from_json(lists)))
+        return Upcoming(now, [(operation_id, due) for due, operation_id in first])
+
+    async def advance_clock(self, micros: int) -> None:
+        """Move this store's clock, for every process that uses it. Only tests do that."""
+        await self.transact(fetch("UPDATE duly_meta SET clock_offset = clock_offset + $1", micros))
+
+    def watch(self, listener: Callable[[Hint], None] | None) -> None:
+        if listener is None:
+            self._writer.on_change = None
+            return
+        loop = asyncio.get_running_loop()
+        self._writer.on_change = lambda: loop.call_soon_threadsafe(listener, Hint.DUE | Hint.SOON)
+        self._writer.submit(lambda: None)  # the thread may be asleep with no timeout
+
+    def announce(self, hint: Hint) -> None:
+        """Nothing to do: watchers see the commit itself."""
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+
+async def open_sqlite(location: str, *, create: bool) -> SqliteStore:
+    """Open the file named by what follows `sqlite://`."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StoreError(
+            f"Duly needs SQLite 3.35 or newer; this Python has {sqlite3.sqlite_version}"
+        )
+    name = location.removeprefix("/")
+    if name == location or name in ("", ":memory:"):
+        raise Misuse(
+            "a SQLite store is a file: use sqlite:///relative.db or sqlite:////absolute.db "
+            "(in tests, duly.testing.Sandbox makes a throwaway one)"
+        )
+    path = Path(name).expanduser().absolute()
+    if not create and not path.exists():
+        raise StoreError(f"there is no store at {path}; check --store or DULY_STORE")
+    store = SqliteStore(path, create=create)
+    try:
+        await store.migrate()
+    except BaseException:
+        await store.close()
+        raise
+    return store

@@ -1,0 +1,92 @@
+"""The sandbox: the real engine on a temporary SQLite file, with work done only when asked."""
+
+import tempfile
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Self, cast
+
+from duly.engine.app import App
+from duly.engine.twins import run_sync, twin
+from duly.model.errors import Misuse
+from duly.model.time import MAX_SECONDS, SECOND, Duration, to_datetime, to_seconds
+from duly.store.sqlite import SqliteStore
+
+_MOST_JUMPS = 1000
+
+
+class Sandbox:
+    """Points an app at a fresh store for the length of a `with` or `async with` block.
+
+    Deferred operations wait until `drain` or `finish`. Each method has a `_sync` twin.
+    """
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self._undo = ExitStack()
+        self._entered = False
+
+    def __enter__(self) -> Self:
+        folder = self._undo.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        self._undo.enter_context(self.app.using(f"sqlite:///{Path(folder, 'duly.db')}"))
+        self._entered = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entered = False
+        with self._undo:
+            run_sync(self.app.close())
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self.app.close()
+        finally:
+            self.__exit__()
+
+    async def drain(self) -> None:
+        """Run everything that is due, and whatever that defers, one attempt at a time."""
+        async with self.app.worker(slots=1) as worker:
+            await worker.drain()
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the store's clock forward. Nothing runs until the next `drain`."""
+        await (await self._store()).advance_clock(round(to_seconds(duration, "duration") * SECOND))
+
+    async def finish(self) -> None:
+        """Drain, and jump the clock over every delay and retry wait, until nothing is left."""
+        store, types = await self._store(), list(self.app.operations)
+        for _ in range(_MOST_JUMPS):
+            await self.drain()
+            upcoming = await store.upcoming(types, MAX_SECONDS * SECOND, 1)
+            if upcoming.timers:
+                await store.advance_clock(upcoming.timers[0][1] - upcoming.now)
+            elif not await self._waiting(types):
+                return
+        raise Misuse(
+            f"operations still wait after {_MOST_JUMPS} jumps of the clock; "
+            "for work that never ends, use advance and drain"
+        )
+
+    async def now(self) -> datetime:
+        """Read the store's clock."""
+        return to_datetime(await (await self._store()).now())
+
+    drain_sync = twin(drain)
+    advance_sync = twin(advance)
+    finish_sync = twin(finish)
+    now_sync = twin(now)
+
+    async def _waiting(self, types: list[str]) -> bool:
+        """Something may have fallen due between the drain and the look at the timers."""
+        found = [
+            await self.app.search(state=s, limit=1000) for s in ("accepted", "retry_scheduled")
+        ]
+        return any(summary.type in types for page in found for summary in page)
+
+    async def _store(self) -> SqliteStore:
+        if not self._entered:
+            raise Misuse("enter the sandbox first: `with Sandbox(app) as sandbox:`")
+        return cast(SqliteStore, (await self.app.session()).store)

@@ -1,0 +1,1 @@
+"""Time arithmetic with no I/O."""

@@ -1,0 +1,55 @@
+"""Fixtures for every test. A test that takes `store_url` or `app` runs on each store."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import duly
+from tests.support.backends import BACKENDS
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in ("DULY_STORE", "DULY_APP", "DULY_LEASE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.getfixturevalue(f"{request.param}_backend")
+
+
+@pytest.fixture
+def sqlite_backend(tmp_path):
+    return BACKENDS["sqlite"](tmp_path)
+
+
+@pytest.fixture
+def store_url(backend):
+    return backend.url
+
+
+@pytest.fixture
+async def app(store_url):
+    app = duly.App(store_url)
+    yield app
+    await app.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"in CI a skipped test is a failure: {report.longrepr}"
+    return report
