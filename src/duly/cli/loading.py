@@ -1,0 +1,90 @@
+"""Finds the app that a command works on."""
+
+import importlib
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from duly.engine.app import App
+from duly.model.errors import DulyError, Misuse
+
+_FORMS = "module:attribute or file.py:attribute, such as shop:app"
+_OWN_FOLDER = Path(__file__).parent.parent
+
+
+def load_app(
+    spec: str | None, store: str | None, *, required: bool = False, create_store: bool = True
+) -> App:
+    """Return the app that `spec` or `DULY_APP` names, or else an empty one, set to use `store`."""
+    if store == "":
+        raise Misuse("--store is empty; give a URL, such as sqlite:///duly.db")
+    spec = spec or os.environ.get("DULY_APP")
+    if required and not spec:
+        raise Misuse(f"this command needs an app; set --app or DULY_APP to {_FORMS}")
+    app = _find(spec) if spec else App()
+    app.store = store or app.store
+    app.create_store = create_store
+    return app
+
+
+def _find(spec: str) -> App:
+    source, _, attribute = spec.rpartition(":")
+    is_module = all(part.isidentifier() for part in source.split("."))
+    if not attribute.isidentifier() or not (is_module or source.endswith(".py")):
+        raise Misuse(f"APP must be {_FORMS}, not {spec!r}")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else _import(source)
+        app = getattr(module, attribute, None)
+        if isinstance(app, App):
+            _ = app.operations  # imports what it includes
+            return app
+    except DulyError as error:
+        _locate(error)
+        raise
+    except Exception as error:
+        failure = Misuse(f"{source} cannot be imported: {type(error).__name__}: {error}")
+        _locate(failure, error)
+        raise failure from None
+    apps = [f"{source}:{name}" for name, item in vars(module).items() if isinstance(item, App)]
+    problem = "does not exist" if app is None else f"is a {type(app).__name__}, not a duly.App"
+    remedy = f"did you mean {' or '.join(apps)}?" if apps else "add app = duly.App() to the module"
+    raise Misuse(f"{spec} {problem}; {remedy}")
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise Misuse(
+                f"there is no module {name}; run duly where it can be imported, or give its "
+                "path as file.py:attribute"
+            ) from None
+        raise
+
+
+def _import_file(given: Path) -> ModuleType:
+    """Import it under the name that its neighbours use, so that they all get the same app."""
+    if not given.is_file():
+        raise Misuse(f"there is no file {given.absolute()}; check the path in APP")
+    path = given.parent.resolve() / given.name
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root, parts = root.parent, [root.name, *parts]
+    if any("." in part for part in parts):
+        raise Misuse(f"Python cannot import {given}, as a name has a dot in it; rename it")
+    sys.path.insert(0, str(root))
+    module = importlib.import_module(".".join(parts))
+    if not module.__file__ or not path.samefile(module.__file__):
+        raise Misuse(f"{given} has the name of another module, {module.__name__}; rename it")
+    return module
+
+
+def _locate(error: Exception, cause: Exception | None = None) -> None:
+    """Note the lines of the user's modules that were being run, in place of a traceback."""
+    for frame in traceback.extract_tb((cause or error).__traceback__):
+        if frame.name == "<module>" and not Path(frame.filename).is_relative_to(_OWN_FOLDER):
+            error.add_note(f"  at {frame.filename}:{frame.lineno}: {frame.line}")

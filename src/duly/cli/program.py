@@ -1,0 +1,44 @@
+"""Puts the groups of commands together."""
+
+from typing import Annotated
+
+import typer
+
+from duly.cli import serving
+from duly.cli.errors import explained
+from duly.cli.terminal import start_logging
+
+program = typer.Typer(
+    help="Durable operations: run now or when due, survive crashes, and show what happened.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for group in (serving,):
+    program.add_typer(group.commands)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"duly {version('duly')}")
+        raise typer.Exit
+
+
+@program.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its code."""
+    with explained():
+        start_logging()
+        program(prog_name="duly")

@@ -1,0 +1,127 @@
+"""The commands that keep running: `serve` and `worker`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+
+from duly.cli.lifetime import SUPERVISOR_FD, Lifetime
+from duly.cli.loading import load_app
+from duly.cli.options import AppArgument, AppOption, StoreOption
+from duly.cli.supervisor import MAX_PROCESSES, Supervisor
+from duly.engine.app import App
+from duly.engine.worker import GRACE, SLOTS, Worker
+from duly.model.errors import Misuse
+
+log = logging.getLogger("duly.worker")
+commands = typer.Typer()
+
+Slots = Annotated[int, typer.Option(metavar="N", help="How many attempts run at once.")]
+Grace = Annotated[
+    float, typer.Option(metavar="SECONDS", help="How long running work may take to end on a stop.")
+]
+
+
+@commands.command()
+def serve(
+    target: AppArgument = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Serve HTTP alone.")] = False,
+    slots: Slots = SLOTS,
+    grace: Grace = GRACE,
+    spec: AppOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Serve the app over HTTP, with a worker."""
+    from duly.web import server
+
+    app = load_app(_either(target, spec), store)
+    lifetime = Lifetime(grace)
+    runner = app.worker(slots, grace=grace, on_stuck=lifetime.stuck)
+
+    async def work(sock: socket.socket) -> None:
+        async with app, contextlib.AsyncExitStack() as stack:
+            if not no_worker:
+                await stack.enter_async_context(_working(runner))
+            serving = asyncio.create_task(server.serve(app, sock, lifetime.stop, grace))
+            serving.add_done_callback(lambda _: lifetime.stop.set())
+            try:
+                lifetime.started()
+                print(f"Serving on {_url(sock)}", flush=True)
+                await lifetime.stop.wait()
+                await stack.aclose()  # attempts and requests spend the one grace side by side
+                await asyncio.wait([serving])
+            finally:
+                serving.cancel()
+                await serving
+
+    with server.bind(host, port) as sock:
+        lifetime.run(work(sock))
+
+
+@commands.command()
+def worker(
+    target: AppArgument = None,
+    slots: Slots = SLOTS,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Serve this queue; repeat for more. Default: all."),
+    ] = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_PROCESSES, metavar="N", help="Run N workers, and restart any that dies."
+        ),
+    ] = None,
+    grace: Grace = GRACE,
+    spec: AppOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Run deferred operations."""
+    supervising = SUPERVISOR_FD not in os.environ
+    lifetime = Lifetime(grace)
+    app = load_app(_either(target, spec), store, required=True)
+    runner = app.worker(slots, queues=queue, grace=grace, on_stuck=lifetime.stuck)
+    if processes and supervising:
+        raise typer.Exit(asyncio.run(_supervise(app, Supervisor(processes, grace))))
+
+    async def work() -> None:
+        async with app, _working(runner):
+            lifetime.started()
+            await lifetime.stop.wait()
+
+    lifetime.run(work())
+
+
+async def _supervise(app: App, supervisor: Supervisor) -> int:
+    async with app:  # a store that cannot be used is reported once, not by each child for ever
+        pass
+    return await supervisor.run()
+
+
+@contextlib.asynccontextmanager
+async def _working(runner: Worker) -> AsyncIterator[None]:
+    async with runner:
+        types = [f"{name} (queue {op.queue})" for name, op in sorted(runner.operations.items())]
+        log.info(
+            "worker started with %d slots for: %s", runner.slots, ", ".join(types) or "nothing"
+        )
+        yield
+    log.info("worker stopped")
+
+
+def _either(argument: str | None, option: str | None) -> str | None:
+    if argument and option and argument != option:
+        raise Misuse(f"two apps are named, {argument} and {option}; give APP or --app, not both")
+    return argument or option
+
+
+def _url(sock: socket.socket) -> str:
+    host, port = sock.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
