@@ -1,0 +1,105 @@
+"""The ASGI app: identifies the caller, finds the endpoint, and turns errors into problems."""
+
+import asyncio
+import logging
+import time
+
+from starlette import routing
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from duly.engine.app import App
+from duly.model.route import Route
+from duly.web import callers, health, openapi, operations, operator, owner
+from duly.web.endpoint import Call, Endpoint
+from duly.web.problems import NoRoute, WrongMethod, problem
+from duly.web.schemas import Schemas
+
+log = logging.getLogger("duly.web")
+
+
+def asgi(app: App) -> ASGIApp:
+    """Return the app's routes as an ASGI app, to mount in FastAPI or Starlette.
+
+    Its callers are anonymous, and the operator's API is shut. It runs no worker.
+    """
+    return routing.Router(default=Api(app, callers.anonymous), redirect_slashes=False)
+
+
+class Api:
+    """Serves an app's operations, including those that are declared after it is made."""
+
+    def __init__(
+        self, app: App, identify: callers.Identify, stop: asyncio.Event | None = None
+    ) -> None:
+        self._app = app
+        self._identify = identify
+        self._stop = stop
+        self._declared = -1
+        self._table: list[tuple[routing.Route, Endpoint]] = []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await WebSocketClose()(scope, receive, send)
+        request, started, route = Request(scope, receive), time.monotonic(), None
+        try:
+            caller = self._identify(request)
+            endpoint, parameters = self._find(scope)
+            route = endpoint.route
+            callers.require(caller, endpoint.role)
+            call = Call(self._app, request, caller, parameters, self._stop)
+            response = await endpoint.answer(call)
+        except Exception as error:
+            response = problem(error)
+        response.headers["Cache-Control"] = "no-store"
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        # The route as declared: the path and query as sent may be sensitive.
+        elapsed = (time.monotonic() - started) * 1000
+        log.info("%s: %d in %.0f ms", route or "no route", response.status_code, elapsed)
+        return await response(scope, receive, send)
+
+    def _find(self, scope: Scope) -> tuple[Endpoint, dict[str, str]]:
+        if self._declared != len(self._app.operations):
+            self._build()
+        allowed: set[str] = set()
+        for matcher, endpoint in self._table:
+            match, found = matcher.matches(scope)
+            if match is routing.Match.FULL:
+                names = endpoint.route.parameters
+                return endpoint, {name: found["path_params"][name] for name in names}
+            if match is routing.Match.PARTIAL:
+                allowed.update(matcher.methods or ())
+        if allowed:
+            raise WrongMethod(allowed)
+        raise NoRoute("nothing is served at this path; /openapi.json lists the routes")
+
+    def _build(self) -> None:
+        declared = list(self._app.operations.values())
+        schemas = Schemas([operation for operation in declared if operation.route])
+
+        async def document(call: Call) -> Response:
+            reachable = [e for e in endpoints if callers.holds(call.caller, e.role)]
+            return JSONResponse(openapi.document(reachable, schemas, call.link("") or "/"))
+
+        about = openapi.describe("openapi", "This document", {200: {"type": "object"}})
+        endpoints = [
+            *owner.endpoints(schemas),
+            *operator.ENDPOINTS,
+            *health.ENDPOINTS,
+            Endpoint(Route("GET", "/openapi.json"), document, about),
+        ]
+        endpoints += sorted(
+            (operations.endpoint(op, op.route, schemas) for op in declared if op.route),
+            key=lambda endpoint: _generality(endpoint.route),
+        )
+        self._table = [
+            (routing.Route(e.route.path, self, methods=[e.route.method]), e) for e in endpoints
+        ]
+        self._declared = len(declared)
+
+
+def _generality(route: Route) -> list[tuple[bool, int]]:
+    """From the left, a literal segment goes first, then the one with more literal text."""
+    return [("{}" in part, -len(part.replace("{}", ""))) for part in route.pattern.split("/")[1:]]

@@ -1,0 +1,39 @@
+"""What an endpoint is, and what it is given for each request."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from duly.engine.app import App
+from duly.model.caller import Caller
+from duly.model.route import Route
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request with its caller and path parameters. `stop` is set when the server is stopping."""
+
+    app: App
+    request: Request
+    caller: Caller
+    parameters: Mapping[str, str]
+    stop: asyncio.Event | None
+
+    def link(self, path: str) -> str:
+        """Return one of Duly's paths as the client must ask for it, under any mount."""
+        return quote(self.request.scope.get("root_path", "").rstrip("/")) + path
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A route, what answers it, its OpenAPI operation object, and the role that it needs."""
+
+    route: Route
+    answer: Callable[[Call], Awaitable[Response]]
+    description: Mapping[str, Any]
+    role: str | None = None

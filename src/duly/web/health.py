@@ -1,0 +1,39 @@
+"""`/health` says that the process answers, and `/ready` that its store does."""
+
+import asyncio
+
+from starlette.responses import JSONResponse, Response
+
+from duly.model.errors import StoreUnavailable
+from duly.model.route import Route
+from duly.web.endpoint import Call, Endpoint
+from duly.web.openapi import describe, ref
+
+READY_SECONDS = 2
+
+
+async def _health(call: Call) -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+async def _ready(call: Call) -> Response:
+    try:
+        async with asyncio.timeout(READY_SECONDS):
+            await (await call.app.session()).store.now()
+    except TimeoutError:
+        raise StoreUnavailable(f"the store did not answer within {READY_SECONDS} s") from None
+    return await _health(call)
+
+
+ENDPOINTS = [
+    Endpoint(
+        Route("GET", "/health"),
+        _health,
+        describe("health", "Whether the process answers", {200: ref("Health")}),
+    ),
+    Endpoint(
+        Route("GET", "/ready"),
+        _ready,
+        describe("ready", "Whether the store answers", {200: ref("Health")}, [503]),
+    ),
+]

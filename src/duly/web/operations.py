@@ -1,0 +1,61 @@
+"""The route of a declared operation: runs it inline, or defers it."""
+
+import contextlib
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+
+from duly.engine.handle import Handle
+from duly.engine.operation import Operation
+from duly.model.errors import StoreError, ended
+from duly.model.route import Route
+from duly.model.states import State
+from duly.web import openapi, waiting
+from duly.web.binding import Binding, read_body
+from duly.web.endpoint import Call, Endpoint
+from duly.web.problems import problem
+from duly.web.schemas import Schemas
+
+
+def endpoint(operation: Operation[Any, Any], route: Route, schemas: Schemas) -> Endpoint:
+    """Return the endpoint that serves an operation's route."""
+    binding = Binding(operation, schemas)
+
+    async def answer(call: Call) -> Response:
+        body = await read_body(call.request)
+        value = binding.bind(call.parameters, call.request.query_params.multi_items(), body)
+        if not operation.deferred:
+            return _completed(operation, await operation.run(value, caller=call.caller))
+        handle = await operation.defer(value, caller=call.caller)
+        if (seconds := waiting.preferred(call.request)) is None:
+            return _accepted(call, handle, State.ACCEPTED)
+        response = await _awaited(call, operation, handle, seconds)
+        response.headers["Preference-Applied"] = f"wait={seconds}"
+        return response
+
+    return Endpoint(route, answer, openapi.describe_operation(operation, route, binding, schemas))
+
+
+async def _awaited(
+    call: Call, operation: Operation[Any, Any], handle: Handle[Any], seconds: int
+) -> Response:
+    state = State.ACCEPTED
+    with contextlib.suppress(StoreError):  # it is stored, and a 503 would invite a second one
+        status = await waiting.status(call, handle, seconds)
+        state = status.state
+        if state is State.COMPLETED:
+            return _completed(operation, status.outcome)
+        if state.terminal:
+            return problem(ended(handle.id, state, status.error))
+    return _accepted(call, handle, state)
+
+
+def _completed(operation: Operation[Any, Any], outcome: object) -> Response:
+    if outcome is None:
+        return Response(status_code=204)
+    return Response(operation.outcomes.answer(outcome), media_type="application/json")
+
+
+def _accepted(call: Call, handle: Handle[Any], state: State) -> Response:
+    headers = {"Location": call.link(f"/operations/{handle.id}"), "Retry-After": "1"}
+    return JSONResponse({"id": handle.id, "state": state}, 202, headers)

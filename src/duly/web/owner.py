@@ -1,0 +1,81 @@
+"""`/operations/{id}`: a caller follows or cancels an operation of its own."""
+
+import contextlib
+import json
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+
+from duly.engine import repair
+from duly.engine.handle import Handle
+from duly.engine.status import Status
+from duly.model.errors import NotFound, WrongState
+from duly.model.route import Route
+from duly.model.states import State
+from duly.web import waiting
+from duly.web.endpoint import Call, Endpoint
+from duly.web.openapi import ID, WAIT, describe, ref, status_schema
+from duly.web.schemas import Schemas
+
+
+def endpoints(schemas: Schemas) -> list[Endpoint]:
+    """Return the two endpoints, described with the app's outcomes."""
+    status = {200: status_schema(schemas)}
+    return [
+        Endpoint(
+            Route("GET", "/operations/{id}"),
+            _status,
+            describe("status", "Where an operation stands", status, [400, 404, 503], [ID, WAIT]),
+        ),
+        Endpoint(
+            Route("DELETE", "/operations/{id}"),
+            _cancel,
+            describe("cancel", "Cancel it", {200: ref("Receipt")}, [404, 409, 503], [ID]),
+        ),
+    ]
+
+
+async def cancel(call: Call, handle: Handle[Any]) -> Response:
+    """Cancel an operation that the caller may cancel, or refuse with the state that it ended in."""
+    state = await repair.cancel(await call.app.session(), handle.id, call.caller)
+    if state is not State.CANCELLED:
+        raise WrongState(f"operation {handle.id} has ended as {state} already", state)
+    return JSONResponse({"id": handle.id, "state": state})
+
+
+async def _cancel(call: Call) -> Response:
+    return await cancel(call, await _own(call))
+
+
+async def _status(call: Call) -> Response:
+    seconds = waiting.queried(call.request)
+    status = await waiting.status(call, await _own(call), seconds)
+    outcome = status.outcome
+    if outcome is not None and (operation := call.app.operations.get(status.type)):
+        outcome = json.loads(operation.outcomes.answer(outcome))
+    document = {
+        "id": status.id,
+        "type": status.type,
+        "state": status.state,
+        "attempts": status.attempts,
+        "outcome": outcome,
+        "error": _error(status),
+    }
+    return JSONResponse(document, headers=None if status.state.terminal else {"Retry-After": "1"})
+
+
+async def _own(call: Call) -> Handle[Any]:
+    """A malformed ID, an unknown one and another caller's all get the same answer."""
+    with contextlib.suppress(NotFound):
+        handle = call.app.handle(call.parameters["id"])
+        if (await repair.read(await call.app.session(), handle.id)).owner == call.caller.owner:
+            return handle
+    raise NotFound("you have no operation with this ID; use the Location of its 202 answer")
+
+
+def _error(status: Status[Any]) -> dict[str, str | None] | None:
+    """Only a rejection's message is written for the caller."""
+    if status.error is None:
+        return None
+    message = status.error.message if status.state is State.REJECTED else ""
+    return {"code": status.error.code, "message": message, "kind": status.error.kind}

@@ -1,0 +1,106 @@
+"""Errors as RFC 9457 problem documents, from one table."""
+
+import logging
+import traceback
+from collections.abc import Iterable
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+from duly.model import errors
+
+log = logging.getLogger("duly.web")
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Forbidden(errors.DulyError):
+    """The request is not this caller's to make."""
+
+    code = "request.forbidden"
+
+
+class NoRoute(errors.DulyError):
+    """Nothing is served at the path."""
+
+    code = "route.not_found"
+
+
+class WrongMethod(errors.DulyError):
+    """The path is served, with other methods."""
+
+    code = "route.wrong_method"
+
+    def __init__(self, methods: Iterable[str]) -> None:
+        self.allowed = ", ".join(sorted(methods))
+        super().__init__(f"this path takes {self.allowed}")
+
+
+class Internal(errors.DulyError):
+    """A fault of the server's, which only its log explains."""
+
+    code = "server.error"
+
+
+# By the nearest class, or by a rejection's kind.
+STATUSES: dict[type | str, int] = {
+    errors.Misuse: 400,
+    errors.MalformedValue: 400,
+    "rule": 400,
+    "unauthenticated": 401,
+    Forbidden: 403,
+    "forbidden": 403,
+    NoRoute: 404,
+    errors.NotFound: 404,
+    "not_found": 404,
+    WrongMethod: 405,
+    errors.WrongState: 409,
+    errors.Cancelled: 409,
+    "conflict": 409,
+    errors.ValueTooLarge: 413,
+    errors.InvalidValue: 422,
+    errors.DulyError: 500,
+    errors.StoreError: 503,
+}
+
+
+def problem(error: Exception) -> JSONResponse:
+    """Return the answer for an error. What the caller is not told goes to the log."""
+    if not isinstance(error, errors.DulyError):
+        # Its message may quote the request, so only its type and place are logged.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("a request failed with %s\n%s", type(error).__name__, frames)
+        error = Internal()
+    elif isinstance(error, errors.StoreError | Internal):
+        log.error("a request failed: %s", error)
+    keys = [error.kind] if isinstance(error, errors.Rejected) else type(error).__mro__
+    status = next(STATUSES[key] for key in keys if key in STATUSES)
+    document: dict[str, Any] = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "code": error.code,
+    }
+    headers = {}
+    if status < 500 and (detail := _detail(error)):
+        document["detail"] = detail
+    match error:
+        case errors.Ended():
+            document |= {"operation_id": error.operation_id, "state": error.state}
+        case errors.WrongState():
+            document["state"] = error.state
+        case errors.InvalidValue():
+            document["violations"] = [asdict(violation) for violation in error.violations]
+        case errors.StoreUnavailable():
+            headers["Retry-After"] = "1"
+        case WrongMethod():
+            headers["Allow"] = error.allowed
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return JSONResponse(document, status, headers, MEDIA_TYPE)
+
+
+def _detail(error: errors.DulyError) -> str:
+    return error.error.message if isinstance(error, errors.Rejected) else str(error)

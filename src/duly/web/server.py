@@ -1,0 +1,84 @@
+"""The web server behind `duly serve`: uvicorn on the running loop, on loopback alone."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Generator
+
+import uvicorn
+
+from duly.engine.app import App
+from duly.model.errors import Misuse
+from duly.web import callers
+from duly.web.api import Api
+
+_BACKLOG = 2048
+_UNWIND_SECONDS = 1
+_REMEDIES = {
+    errno.EADDRINUSE: "stop what listens there, or choose another port with --port",
+    errno.EACCES: "choose a port above 1023 with --port",
+}
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on a loopback address. Port 0 takes any free port."""
+    if not callers.is_loopback(host):
+        raise Misuse(
+            f"cannot serve on {host!r}: every request is trusted, so only loopback is allowed; "
+            "use --host 127.0.0.1, or mount duly.web.asgi(app) behind your own authentication"
+        )
+    if not 0 <= port <= 65535:
+        raise Misuse(f"{port} is no port; give --port a number from 0 to 65535")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        sock = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        remedy = _REMEDIES.get(error.errno or 0, "use --host 127.0.0.1")
+        raise Misuse(f"cannot listen on {host} port {port}: {reason}; {remedy}") from None
+    # Connections inherit this. Without it each body waits 40 ms for its headers' acknowledgement.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
+
+
+async def serve(app: App, sock: socket.socket, stop: asyncio.Event, grace: float) -> None:
+    """Answer requests until `stop`. Waits then end at once, and inline operations get `grace`."""
+    config = uvicorn.Config(
+        Api(app, callers.local, stop),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        log_config=None,
+        access_log=False,  # it would hold paths and queries, which carry values
+        backlog=_BACKLOG,
+        timeout_graceful_shutdown=grace,  # type: ignore[arg-type]
+    )
+    server = _Server(config, stop)
+    try:
+        await server.serve([sock])
+    finally:
+        for listener in getattr(server, "servers", ()):
+            listener.close()
+        sock.close()
+    if interrupted := server.server_state.tasks:
+        await asyncio.wait(interrupted, timeout=_UNWIND_SECONDS)
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()
+
+
+class _Server(uvicorn.Server):
+    """Stops on an event, and leaves signals to whoever owns the process."""
+
+    def __init__(self, config: uvicorn.Config, stop: asyncio.Event) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stop.is_set()
