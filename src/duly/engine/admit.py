@@ -9,7 +9,7 @@ from duly.engine.session import Session
 from duly.model.caller import Caller
 from duly.model.dead_letter import DeadLetter
 from duly.model.errors import Error
-from duly.model.ids import new_id, new_ids
+from duly.model.ids import new_id
 from duly.store.port import Admission, Claim, Refusal
 
 if TYPE_CHECKING:
@@ -18,26 +18,33 @@ if TYPE_CHECKING:
 
 def prepare(
     operation: "Operation[Any, Any]",
-    texts: Sequence[str],
+    text: str,
     caller: Caller,
     hash_key: bytes,
     delay: int = 0,
     at: int | None = None,
-    *,
     inline: bool = False,
-) -> list[Admission]:
-    """Describe new operations for encoded values. Inside a handler, they join its chain."""
+) -> Admission:
+    """Describe a new operation for an encoded value. Inside a handler, it joins that chain."""
     correlation_id = causation_id = None
     if parent := current_attempt.get():
         causation_id = parent.claim.id
         correlation_id = parent.claim.correlation_id or causation_id
-    head = (operation.name, operation.queue, operation.priority, caller.owner, caller.stored_roles)
-    tail = (delay, at, correlation_id, causation_id, inline)
-    view = operation.values.projection.view
-    return [
-        Admission(operation_id, *head, text, view(text, hash_key), *tail)
-        for operation_id, text in zip(new_ids(len(texts)), texts, strict=True)
-    ]
+    return Admission(
+        new_id(),
+        operation.name,
+        operation.queue,
+        operation.priority,
+        caller.owner,
+        caller.stored_roles,
+        text,
+        operation.values.projection.view(text, hash_key),
+        delay,
+        at,
+        correlation_id,
+        causation_id,
+        inline,
+    )
 
 
 async def admit(session: Session, admissions: Sequence[Admission]) -> list[Refusal | None]:

@@ -3,7 +3,7 @@
 import difflib
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Self, Unpack, cast
@@ -51,6 +51,8 @@ class App:
         lifespan: LifespanHook | None = None,
         around_attempt: AroundHook | None = None,
     ) -> None:
+        if not isinstance(store, str | None):
+            raise Misuse('store must be a URL, such as "sqlite:///duly.db"')
         self.store = store
         self.lease = read_lease(lease)
         self.create_store = True  # a command that only reports turns this off
@@ -138,7 +140,7 @@ class App:
         limit: int = 100,
     ) -> list[Summary]:
         """List operations, newest first. For the next page, give the last ID as `after`."""
-        if not 1 <= limit <= MAX_PAGE:
+        if not isinstance(limit, int) or not 1 <= limit <= MAX_PAGE:
             raise Misuse(f"limit must be from 1 to {MAX_PAGE:,}; page with after")
         if state is not None and state not in list(State):
             raise Misuse(f"{state!r} is no state; the states are {', '.join(State)}")
@@ -166,9 +168,9 @@ class App:
     search_sync = twin(search)
     replay_all_sync = twin(replay_all)
 
-    async def session(self) -> Session:
+    def session(self) -> Awaitable[Session]:
         """For Duly's own packages: the open store of the running loop."""
-        return await self._sessions.get()
+        return self._sessions.get()
 
     async def resources(self, session: Session) -> Any:
         """For Duly's own packages: what `lifespan` yields."""

@@ -10,10 +10,12 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Protocol
 
 from duly.engine import settle
+from duly.engine.conclusion import Conclusion
 from duly.engine.context import Context, current_attempt
+from duly.engine.heartbeat import STUCK_LEASES
 from duly.engine.session import Session
 from duly.engine.threads import run_in_thread
-from duly.model.errors import InvalidValue, StoreError, StoreUnavailable
+from duly.model.errors import InvalidValue
 from duly.model.retry import AttemptTimeout
 from duly.store.port import Claim, Settlement
 
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
     from duly.engine.operation import Operation
 
 log = logging.getLogger("duly.attempt")
-
-_SETTLE_PAUSE = 0.1
 
 
 class Owner(Protocol):
@@ -98,6 +98,11 @@ class Attempt:
                 "ran out of time; move blocking work into a `def` handler"
             )
 
+    def release(self, applied: Settlement | None) -> None:
+        """Stop keeping the lease: the store has answered, or never will."""
+        self.owner.session.heartbeat.attempts.discard(self)
+        self.owner.ended(self, applied)
+
     def _decide(self) -> bool:
         try:
             return self._undecided.pop()  # atomic, and far cheaper than a lock for each attempt
@@ -106,6 +111,8 @@ class Attempt:
 
     def _interrupt_from_thread(self, settlement: Settlement | None) -> None:
         self.cancelled = True
+        patience = STUCK_LEASES * self.owner.session.heartbeat.lease
+        self.deadline = max(self.deadline, time.monotonic()) + patience
         try:
             self.owner.session.loop.call_soon_threadsafe(self._interrupt, settlement)
         except RuntimeError:  # the loop has closed
@@ -113,9 +120,11 @@ class Attempt:
 
     def _interrupt(self, settlement: Settlement | None) -> None:
         self._task.cancel()
-        self.owner.session.spawn(self._conclude(settlement))
+        self._conclude(settlement)
 
     async def _run(self) -> None:
+        if self.cancelled:  # while it waited for a blocked loop
+            return
         operation, claim = self.operation, self.claim
         hash_key = self.owner.session.store.hash_key
         if claim.lost:
@@ -125,12 +134,12 @@ class Attempt:
                 value = operation.values.decode(claim.value or "null")
             except InvalidValue as problem:
                 settlement = settle.unreadable(operation, claim, problem, hash_key)
-            except Exception as error:  # a validator of the user's broke
+            except BaseException as error:  # a validator of the user's broke
                 settlement = self._raised(error)
             else:
                 settlement = await self._handle(value, hash_key)
         if self._decide():
-            await self._conclude(settlement)
+            self._conclude(settlement)
 
     async def _handle(self, value: object, hash_key: bytes) -> Settlement:
         operation = self.operation
@@ -152,9 +161,9 @@ class Attempt:
                     outcome = await self._call(value)
             self.outcome = outcome
             return settle.completed(operation, self.claim, outcome, hash_key)
-        except GeneratorExit:
-            raise
         except BaseException as error:
+            if asyncio.current_task(self.owner.session.loop) is None:
+                raise  # not the handler's own: the loop is gone, and its tasks are being collected
             return self._raised(error)
 
     def _call(self, value: object) -> Any:
@@ -175,31 +184,15 @@ class Attempt:
     def _raised(self, error: BaseException) -> Settlement:
         return settle.raised(self.operation, self.claim, error, self.owner.session.store.hash_key)
 
-    async def _conclude(self, settlement: Settlement | None) -> None:
-        """Settle, keeping the lease meanwhile, and trying again for as long as it is kept."""
+    def _conclude(self, settlement: Settlement | None) -> None:
         self._concluding = True
-        owner, claim = self.owner, self.claim
-        owner.freed(self)
-        applied = False
-        try:
-            while settlement is not None:
-                try:
-                    size = len(settlement.outcome or settlement.cause_data or "")
-                    [applied] = await owner.session.settlements.submit((settlement,), size)
-                except StoreError as error:
-                    if isinstance(error, StoreUnavailable):
-                        await asyncio.sleep(_SETTLE_PAUSE)
-                        if not self.revoked:
-                            continue
-                    log.error("%s %s could not be settled: %s", claim.type, claim.id, error)
-                else:
-                    if settlement.error or not applied or log.isEnabledFor(logging.DEBUG):
-                        settle.report(claim, settlement, applied)
-                break
-            else:
-                log.info(
-                    "%s %s was interrupted: cancelled, or its lease is gone", claim.type, claim.id
-                )
-        finally:
-            owner.session.heartbeat.attempts.discard(self)
-            owner.ended(self, settlement if applied else None)
+        del (
+            self._task
+        )  # whose context refers back here; without the cycle, neither waits for the GC
+        self.owner.freed(self)
+        if settlement is not None:
+            Conclusion(self, settlement).send()
+            return
+        claim = self.claim
+        log.info("%s %s was interrupted: cancelled, or its lease is gone", claim.type, claim.id)
+        self.release(None)

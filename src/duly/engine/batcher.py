@@ -4,16 +4,27 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from duly.model.errors import StoreUnavailable
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-_Entry = tuple[Sequence[Item], int, asyncio.Future[list[Answer]]]
 
 MAX_ITEMS = 10_000
 MAX_BYTES = 16 * 1024 * 1024
+
+
+class Receiver(Protocol[Answer]):
+    """Takes one caller's answers. A future is one."""
+
+    def done(self) -> bool: ...
+    def set_result(self, answers: list[Answer], /) -> None: ...
+    def set_exception(self, error: BaseException, /) -> None: ...
+    def cancel(self) -> object: ...
+
+
+_Entry = tuple[Sequence[Item], int, Receiver[Answer]]
 
 
 class Batcher(Generic[Item, Answer]):
@@ -27,16 +38,25 @@ class Batcher(Generic[Item, Answer]):
 
     def submit(self, items: Sequence[Item], size: int) -> "asyncio.Future[list[Answer]]":
         """Queue items of about `size` bytes. Cancelling the future disturbs no other caller."""
-        future: asyncio.Future[list[Answer]] = self._loop.create_future()
-        self._waiting.append((items, size, future))
-        if self._pump is None:
-            self._pump = self._loop.create_task(self._run(), context=contextvars.Context())
+        future: asyncio.Future[list[Answer]] = asyncio.Future(loop=self._loop)
+        self.push(items, size, future)
         return future
+
+    def push(self, items: Sequence[Item], size: int, receiver: Receiver[Answer]) -> None:
+        """Queue items whose answers go to `receiver`."""
+        self._waiting.append((items, size, receiver))
+        self._prime()
 
     async def flush(self) -> None:
         """Wait until everything queued has its answer."""
-        while self._pump is not None and not self._pump.done():
-            await asyncio.wait([self._pump])
+        while self._waiting or (self._pump is not None and not self._pump.done()):
+            await asyncio.wait([self._prime()])
+
+    def _prime(self) -> "asyncio.Task[None]":
+        """The end of `asyncio.run` cancels the pump, perhaps with items queued or before it began."""
+        if self._pump is None or self._pump.done():
+            self._pump = self._loop.create_task(self._run(), context=contextvars.Context())
+        return self._pump
 
     async def _run(self) -> None:
         try:
@@ -55,7 +75,7 @@ class Batcher(Generic[Item, Answer]):
             if batch and (count > MAX_ITEMS or total > MAX_BYTES):
                 break
             entry = self._waiting.popleft()
-            if not future.cancelled():
+            if not future.done():
                 batch.append(entry)
         return batch
 

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("duly.worker")
 
 MAX_CLAIM = 1000
+_LEAST_HALF = 100
+_STARTS_PER_TURN = 25
 _PAUSE_AFTER_ERROR = 0.25
 
 
@@ -51,9 +54,12 @@ class Claimer:
         self._operations = operations
         self._served = [Served(name) for name in operations]
         self._slots = self._free = slots
+        # Many slots are claimed in halves: the store fetches one while the loop runs the other.
+        self._most = min(max(slots // 2, _LEAST_HALF), MAX_CLAIM)
+        self._starting: deque[tuple[Claim, float]] = deque()
         self._wake = asyncio.Event()
         self._behind = False  # whether due work may be waiting for a slot
-        self._last_try: Attempt | None = None
+        self._last_try: Claim | None = None
         self._stopping = False
         self._failing = False
         self._data = dumps({"worker": f"{socket.gethostname()}:{os.getpid()}"})
@@ -73,13 +79,16 @@ class Claimer:
             await self._wake.wait()
             self._wake.clear()
             if self._stopping:
+                while self._starting:
+                    await asyncio.sleep(0)
                 return
             self._behind = True
-            if room := min(self._free, 2 * self._slots - len(self.attempts), MAX_CLAIM):
+            unsettled = len(self.attempts) + len(self._starting)
+            if room := min(self._free, 2 * self._slots - unsettled, self._most):
                 await self._claim(room)
 
     async def _claim(self, room: int) -> None:
-        asked_at, was_quiet = time.monotonic(), not self.attempts
+        asked_at, was_quiet = time.monotonic(), self.quiet.is_set()
         lease = round(self.session.heartbeat.lease * SECOND)
         try:
             claims = await self.session.store.claim(
@@ -96,23 +105,28 @@ class Claimer:
             log.warning("the store is back")
         self._behind = len(claims) == room
         if claims:
-            self._start(claims, asked_at)
-            await asyncio.sleep(
-                0
-            )  # quick handlers finish now, and the next claim covers their slots
+            self.quiet.clear()
+            self._free -= len(claims)
+            for claim in claims:
+                if claim.losses and not claim.lost and is_last_try(claim.losses):
+                    self._last_try = claim
+            resting = not self._starting
+            self._starting += ((claim, asked_at) for claim in claims)
+            if resting:
+                self._start_some()
             if self._behind:
                 self._wake.set()
         elif was_quiet and not self._wake.is_set():
             self.idle.set()
 
-    def _start(self, claims: list[Claim], asked_at: float) -> None:
-        self.quiet.clear()
-        self._free -= len(claims)
-        for claim in claims:
+    def _start_some(self) -> None:
+        """Start a few in each turn of the loop, so that the next claim is under way meanwhile."""
+        for _ in range(min(len(self._starting), _STARTS_PER_TURN)):
+            claim, asked_at = self._starting.popleft()
             attempt = Attempt(self, self._operations[claim.type], claim, asked_at)
             self.attempts.add(attempt)
-            if claim.losses and not claim.lost and is_last_try(claim.losses):
-                self._last_try = attempt
+        if self._starting:
+            self.session.loop.call_soon(self._start_some)
 
     def freed(self, attempt: Attempt) -> None:
         self._free += 1
@@ -123,9 +137,9 @@ class Claimer:
 
     def ended(self, attempt: Attempt, applied: Settlement | None) -> None:
         self.attempts.discard(attempt)
-        if not self.attempts:
+        if not self.attempts and not self._starting:
             self.quiet.set()
-        if attempt is self._last_try:
+        if attempt.claim is self._last_try:
             self._last_try = None
             self._wake.set()
         elif self._behind:

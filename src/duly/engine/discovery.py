@@ -8,6 +8,10 @@ from duly.model.errors import DeclarationError
 
 def discover(name: str) -> None:
     """Import a module, or a package and everything in it but its `__main__`."""
+    if not isinstance(name, str) or not all(name.split(".")):
+        raise DeclarationError(
+            f'include takes full module names, such as "shop.jobs", not {name!r}'
+        )
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -90,6 +90,6 @@ def _binds(target: type) -> bool:
 def _declaring_scope() -> dict[str, Any]:
     """The names where the decorator was applied, for string annotations of local models."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"].startswith("duly.engine."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("duly.engine."):
         frame = frame.f_back
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)

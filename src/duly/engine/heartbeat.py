@@ -98,7 +98,6 @@ class Heartbeat:
         for attempt in attempts:
             if attempt.deadline <= now:
                 if settlement := attempt.time_out():
-                    attempt.deadline = now + STUCK_LEASES * self.lease
                     self._spawn(self._settle(settlement))
                 else:
                     attempt.report_if_stuck()

@@ -58,7 +58,7 @@ async def execute(operation: "Operation[Any, O]", text: str, caller: Caller) -> 
     session = await operation.app.session()
     request = _Request(session, await operation.app.resources(session))
     lease = round(session.heartbeat.lease * SECOND)
-    [admission] = prepare(operation, [text], caller, session.store.hash_key, lease, inline=True)
+    admission = prepare(operation, text, caller, session.store.hash_key, lease, inline=True)
     claim, asked_at = _first_claim(admission), time.monotonic()
     admitted = session.admissions.submit([admission], len(text))
     try:

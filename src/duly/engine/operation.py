@@ -75,8 +75,11 @@ class Operation(Generic[V, O]):
         caller: Caller | str | None = None,
     ) -> Handle[O]:
         """Store it for a worker to run: now, after `delay`, or at `at`. Returns once it is durable."""
-        [handle] = await self._defer([self._encode(value)], delay, at, caller)
-        return handle
+        text, due = self._encode(value), due_time(delay, at)
+        session = await self.app.session()
+        admission = prepare(self, text, as_caller(caller), session.store.hash_key, *due)
+        await session.admissions.submit((admission,), len(text))
+        return Handle(self.app, admission.id)
 
     async def defer_many(
         self,
@@ -90,31 +93,22 @@ class Operation(Generic[V, O]):
 
         Up to 10,000 values, or 16 MiB, commit together; more commit in order, in such parts.
         """
-        return await self._defer(self._encode_many(values), delay, at, caller)
+        texts, due, asker = self._encode_many(values), due_time(delay, at), as_caller(caller)
+        session = await self.app.session()
+        admissions = [prepare(self, text, asker, session.store.hash_key, *due) for text in texts]
+        await admit(session, admissions)
+        return [Handle(self.app, admission.id) for admission in admissions]
 
     run_sync = twin(run)
     execute_sync = twin(execute)
     defer_sync = twin(defer)
     defer_many_sync = twin(defer_many)
 
-    async def _defer(
-        self,
-        texts: list[str],
-        delay: Duration | None,
-        at: datetime | None,
-        caller: Caller | str | None,
-    ) -> list[Handle[O]]:
-        due = due_time(delay, at)
-        session = await self.app.session()
-        admissions = prepare(self, texts, as_caller(caller), session.store.hash_key, *due)
-        await admit(session, admissions)
-        return [Handle(self.app, admission.id) for admission in admissions]
-
     def _encode(self, value: V) -> str:
         return self.values.encode(self.values.coerce(value))
 
     def _encode_many(self, values: Iterable[V]) -> list[str]:
-        if isinstance(values, BaseModel):
+        if isinstance(values, BaseModel | dict | str):
             raise Misuse("defer_many takes a list of values; use defer for one")
         given = list(islice(values, MAX_MANY + 1))
         if len(given) > MAX_MANY:

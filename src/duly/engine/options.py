@@ -47,6 +47,8 @@ def check_options(options: Options, handler: Handler) -> None:
         )
     if not isinstance(options.get("retry"), Retry | None):
         raise DeclarationError("retry must be duly.Retry(attempts=...), or None for one attempt")
+    if not isinstance(options.get("deferred", False), bool):
+        raise DeclarationError("deferred must be True or False")
     priority = options.get("priority", 0)
     if type(priority) is not int or not 0 <= priority <= 3:
         raise DeclarationError("priority must be 0, 1, 2 or 3, where 3 runs first")

@@ -17,6 +17,13 @@ T = TypeVar("T")
 _EXIT_SECONDS = 5
 
 
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these escape from any task, such as one that an inline handler started.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 class _Background:
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -28,7 +35,7 @@ class _Background:
             if self.loop is None:
                 self.loop = asyncio.new_event_loop()
                 self.thread = threading.Thread(
-                    target=self.loop.run_forever, name="duly-sync", daemon=True
+                    target=_serve, args=[self.loop], name="duly-sync", daemon=True
                 )
                 self.thread.start()
             return self.loop

@@ -62,6 +62,7 @@ class Worker:
         for task in (self._claiming, *self._chores):
             task.add_done_callback(self._check_task)
         session.listen(self._hear)
+        session.entered += 1  # so that no `async with app` closes the store under this worker
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -80,6 +81,7 @@ class Worker:
             for attempt in list(claimer.attempts):
                 if not attempt.claim.lost:
                     attempt.abort(handed_back(attempt.claim))
+            claimer.session.entered -= 1
             await _within(_HAND_BACK_SECONDS, claimer.quiet)
             for attempt in list(claimer.attempts):
                 attempt.revoke()

@@ -36,6 +36,8 @@ class Codec(Generic[T]):
         self.adapter: TypeAdapter[T] = TypeAdapter(annotation)
         self.projection = Projection(annotation)
         self._subject = subject
+        config = getattr(annotation, "model_config", None)
+        self._plain = config is not None and config.get("extra") != "allow"
         self._read = self.adapter.validator.validate_json
         self._write = self.adapter.serializer.to_json
 
@@ -69,6 +71,9 @@ class Codec(Generic[T]):
         if len(raw) > MAX_DEPTH:
             self.check_limits(raw)
         copy = self.decode(raw)
+        # Comparing the fields directly is a fifth of the cost of pydantic's own `==`.
+        if self._plain and type(value) is self.annotation and vars(copy) == vars(value):
+            return raw.decode()
         if copy != value and (changed := list(_differences(value, copy, ""))):
             found = [Violation(field, "not_storable", _NOT_STORABLE) for field in changed]
             raise InvalidValue(self._subject, found[:MAX_VIOLATIONS])

@@ -7,44 +7,49 @@ import uuid
 
 from duly.model.errors import NotFound
 
-_COUNTER_BITS = 12
+_COUNTER = [f"{count:03x}-" for count in range(4096)]
+_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+_TAILS = 256
 
 
-class _Sequence:
-    """Makes IDs that ascend within one process, so that ID order is admission order."""
+class _Source:
+    """48 bits of milliseconds, a 12-bit counter and 62 random bits.
+
+    IDs ascend within one process, so that ID order is admission order. The random parts are drawn
+    many at a time, since a system call for each would be a tenth of a `defer`.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.last = 0
+        self._millis = self._count = 0
+        self._head = ""
+        self.reset()
 
-    def take(self, count: int) -> range:
-        with self.lock:
-            first = max(time.time_ns() // 1_000_000 << _COUNTER_BITS, self.last + 1)
-            self.last = first + count - 1
-        return range(first, first + count)
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._tails: list[str] = []
+
+    def take(self) -> str:
+        with self._lock:
+            millis = time.time_ns() // 1_000_000
+            self._count += 1
+            if millis > self._millis or self._count == len(_COUNTER):
+                self._millis, self._count = max(millis, self._millis + 1), 0
+                digits = f"{self._millis:012x}"
+                self._head = f"{digits[:8]}-{digits[8:]}-7"
+            if not self._tails:
+                noise = os.urandom(8 * _TAILS).hex(" ", 8).split()
+                self._tails = [f"{_VARIANT[n[0]]}{n[1:4]}-{n[4:]}" for n in noise]
+            return f"{self._head}{_COUNTER[self._count]}{self._tails.pop()}"
 
 
-_sequence = _Sequence()
-os.register_at_fork(after_in_child=lambda: setattr(_sequence, "lock", threading.Lock()))
-_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+_source = _Source()
+os.register_at_fork(after_in_child=_source.reset)
+new_id = _source.take
 
 
 def new_ids(count: int) -> list[str]:
-    """Return ascending UUIDv7s: 48 bits of milliseconds, a 12-bit counter, 62 random bits."""
-    noise = os.urandom(8 * count).hex()
-    ids = []
-    for at, stamp in zip(range(0, 16 * count, 16), _sequence.take(count), strict=True):
-        head = f"{stamp:015x}"
-        ids.append(
-            f"{head[:8]}-{head[8:12]}-7{head[12:]}-"
-            f"{_VARIANT[noise[at]]}{noise[at + 1 : at + 4]}-{noise[at + 4 : at + 16]}"
-        )
-    return ids
-
-
-def new_id() -> str:
-    """Return one UUIDv7."""
-    return new_ids(1)[0]
+    """Return so many ascending IDs."""
+    return [new_id() for _ in range(count)]
 
 
 def attempt_id(operation_id: str, attempt: int) -> str:

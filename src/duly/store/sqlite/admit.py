@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from duly.model.states import Event
 from duly.store.port import Admission, Refusal, Verdict
 from duly.store.sql.script import Script
-from duly.store.sqlite.dialect import clock, due_at, gather, run
+from duly.store.sqlite.dialect import Batch, clock, due_at, gather, run
 
 
 def admitting(admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
@@ -52,10 +52,10 @@ def _insert(new: list[Admission], now: int) -> Script[None]:
         due = due_at(now, a.delay, a.at)
         digest = a.key.digest if a.key else None
         pending.append((a.id, a.type, a.priority, a.inline, due, a.lane, turn, a.reference, digest))
-    yield run("insert operations", new, now)
-    yield run("insert pending", pending)
-    yield run("record accepted", pending, now)
+    yield run("insert operations", now, Batch(new))
+    yield run("insert pending", Batch(pending))
+    yield run("record accepted", now, Batch(pending))
     if started := [(a.id, 2, Event.ATTEMPT_STARTED, 1, None, None) for a in new if a.inline]:
-        yield run("insert records", started, now)
+        yield run("insert records", now, Batch(started))
     if keys := [(*a.key, a.id) for a in new if a.key]:
-        yield run("insert keys", keys)
+        yield run("insert keys", Batch(keys))

@@ -97,6 +97,8 @@ class Connection:
             raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only with this
             raw.execute("PRAGMA temp_store = MEMORY")
             raw.execute("PRAGMA cache_size = -8192")
+            # Commits keep rewriting the same few pages, which a checkpoint copies only once.
+            raw.execute("PRAGMA wal_autocheckpoint = 4000")
         except BaseException:
             raw.close()
             raise

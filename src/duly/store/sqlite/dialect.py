@@ -1,8 +1,10 @@
-"""Speaks SQLite: translates statements, and moves batches in and out as JSON."""
+"""Speaks SQLite: translates statements, and moves batches in and out in few steps."""
 
 import re
 import sqlite3
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -13,26 +15,70 @@ from duly.store.sql.script import Rows, Script, Statement, load
 SQL = load("duly.store.sqlite", "statements.sql")
 # The clock rounds down to a millisecond, so a wait counts from the next one and is never short.
 _CLOCK_STEP = 1000
+_MOST_ROWS = 256
+_ROW_STEP = 16
 
 
-@lru_cache(maxsize=512)
-def translate(sql: str) -> str:
-    """Turn a shared statement into SQLite's spelling. `@3` is the fourth item of a batch's row."""
-    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
-    sql = re.sub(r"\$(\d+)", r":p\1", sql)
-    sql = re.sub(r"@(\d+)", r"json_extract(j.value, '$[\1]')", sql)
-    return sql.replace("duly.", "duly_").replace(" FOR UPDATE", "")
+class Batch(tuple[Sequence[Any], ...]):
+    """As a statement's last parameter: rows that it reads `FROM batch`, with `@0` their first item."""
 
 
 def execute(connection: sqlite3.Connection, statement: Statement) -> Rows:
     """Run one statement. A list among its parameters becomes a JSON array."""
-    parameters = {
-        f"p{number}": to_json(given).decode() if isinstance(given, list) else given
-        for number, given in enumerate(statement.parameters, start=1)
-    }
+    given = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
     cursor = connection.cursor()
     cursor.row_factory = None
-    return cursor.execute(translate(statement.sql), parameters).fetchall()
+    if not given or type(given[-1]) is not Batch:
+        sql, order = translate(statement.sql)
+        return cursor.execute(sql, [given[index] for index in order]).fetchall()
+    batch = given.pop()
+    for at in range(0, len(batch), _MOST_ROWS):
+        _execute_rows(cursor, statement.sql, given, batch[at : at + _MOST_ROWS])
+    return ()
+
+
+def _execute_rows(cursor: sqlite3.Cursor, sql: str, given: list[Any], rows: Rows) -> None:
+    """Bind rows as one VALUES list, and a column in which they all agree just once.
+
+    That is a fifth of the cost of extracting columns from JSON, and unlike `executemany` it gives
+    up the GIL once and not for each row.
+    """
+    count, first = len(rows), rows[0]
+    columns = list(zip(*rows, strict=True))
+    varying = (0, *(i for i in _columns_read(sql) if columns[i].count(first[i]) < count))
+    padding = -count % _ROW_STEP if count > 1 else 0  # few sizes, so that statements stay cached
+    sql, order = translate(sql, len(given), varying, count + padding)
+    parameters = list(chain.from_iterable(zip(*(columns[i] for i in varying), strict=True)))
+    parameters += [0] * (padding * len(varying))
+    constants = [*given, *first]
+    cursor.execute(sql, [*parameters, count, *(constants[index] for index in order)])
+
+
+@lru_cache
+def _columns_read(sql: str) -> list[int]:
+    return sorted({int(number) for number in re.findall(r"@(\d+)", sql)} - {0})
+
+
+@lru_cache(maxsize=1024)
+def translate(
+    sql: str, given: int = 0, varying: tuple[int, ...] = (), rows: int = 0
+) -> tuple[str, list[int]]:
+    """Return a shared statement in SQLite's spelling, and which parameter goes to each `?`."""
+    order: list[int] = []
+
+    def place(match: re.Match[str]) -> str:
+        number = int(match[2])
+        if match[1] == "@" and number in varying:
+            return f"batch.column{varying.index(number) + 1}"
+        order.append(given + number if match[1] == "@" else number - 1)
+        return "?"
+
+    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
+    if rows:
+        values = ",".join([f"({','.join('?' * len(varying))})"] * rows)
+        sql = f"WITH batch AS (SELECT * FROM (VALUES {values}) LIMIT ?)\n{sql}"
+    return sql, order
 
 
 def run(name: str, *parameters: Any) -> Statement:

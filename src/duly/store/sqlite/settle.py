@@ -8,7 +8,7 @@ from duly.model.states import TERMINAL
 from duly.store.port import Settlement
 from duly.store.sql.script import Script
 from duly.store.sqlite.admit import admitting
-from duly.store.sqlite.dialect import clock, due_at, run
+from duly.store.sqlite.dialect import Batch, clock, due_at, run
 
 
 def settling(settlements: Sequence[Settlement]) -> Script[list[bool]]:
@@ -49,12 +49,12 @@ def _apply(current: list[Settlement], attached: list[list[str | None]]) -> Scrip
             due = due_at(now, s.delay, s.at)
             waiting.append((s.id, s.state, due, s.rank, sequence, s.failures, s.losses, s.error))
         records.append((s.id, sequence, s.event, s.attempt, due, s.data))
-    yield run("insert records", records, now)
+    yield run("insert records", now, Batch(records))
     if waiting:
-        yield run("put back", waiting)
+        yield run("put back", Batch(waiting))
     if endings:
         ids = [ending[0] for ending in endings]
-        yield run("insert endings", endings, now)
+        yield run("insert endings", now, Batch(endings))
         yield run("delete pending", ids)
         if attached:
             yield from _release(set(ids), attached, now)

@@ -1,5 +1,5 @@
--- The hot paths. A batch travels as one JSON array, each way: Python's driver gives up the GIL
--- for every row, and waits up to 5 ms to get it back from a busy event loop.
+-- The hot paths. A batch goes in as one statement and comes out as one JSON text:
+-- Python's driver gives up the GIL for every row, and waits up to 5 ms to get it back from a busy event loop.
 
 -- name: has schema
 SELECT 1 FROM sqlite_master WHERE name = 'duly_meta'
@@ -23,26 +23,26 @@ FROM json_each($1) j
 -- name: insert operations
 INSERT INTO duly_operations (id, type, queue, priority, owner, roles, value, value_view,
                              correlation_id, causation_id, inline, lane, created_at)
-SELECT @0, @1, @2, @3, @4, @5, @6, @7, @10, @11, @12, @13, $2 FROM json_each($1) j
+SELECT @0, @1, @2, @3, @4, @5, @6, @7, @10, @11, @12, @13, $1 FROM batch
 
 -- name: insert pending
 INSERT INTO duly_pending (id, type, rank, state, due, fence, sequence, attempt,
                           parked, lane, turn, reference, key)
 SELECT @0, @1, @2, iif(@3, 'running', 'accepted'), @4, @3, 1 + @3, @3,
        coalesce(@6 > 1, 0), @5, @6, @7, @8
-FROM json_each($1) j
+FROM batch
 
 -- name: record accepted
 INSERT INTO duly_journal (operation_id, sequence, event, at, due)
-SELECT @0, 1, 'operation.accepted', $2, iif(@3, NULL, @4) FROM json_each($1) j
+SELECT @0, 1, 'operation.accepted', $1, iif(@3, NULL, @4) FROM batch
 
 -- name: insert keys
 INSERT OR REPLACE INTO duly_keys (digest, fingerprint, ttl, operation_id)
-SELECT @0, @1, @2, @3 FROM json_each($1) j
+SELECT @0, @1, @2, @3 FROM batch
 
 -- name: insert records
 INSERT INTO duly_journal (operation_id, sequence, event, attempt, due, data, at)
-SELECT @0, @1, @2, @3, @4, @5, $2 FROM json_each($1) j
+SELECT @0, @1, @2, @3, @4, @5, $1 FROM batch
 
 -- name: lapsed
 SELECT json_group_array(id) FROM (
@@ -114,8 +114,8 @@ WHERE operation_id = $1 AND sequence = $2 AND event = $3 AND attempt IS $4 AND d
 
 -- name: insert endings
 INSERT INTO duly_endings (id, state, attempt, ended_at, error, outcome, outcome_view)
-SELECT p.id, @1, p.attempt, $2, @2, @3, @4
-FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = @0
+SELECT p.id, @1, p.attempt, $1, @2, @3, @4
+FROM batch CROSS JOIN duly_pending p ON p.id = @0
 
 -- name: delete pending
 DELETE FROM duly_pending WHERE id = ANY($1)
@@ -127,7 +127,7 @@ SET state = b.state, due = b.due, rank = b.rank, sequence = b.sequence, fence = 
 FROM (
     SELECT @0 AS id, @1 AS state, @2 AS due, @3 AS rank, @4 AS sequence, @5 AS failures,
            @6 AS losses, @7 AS error
-    FROM json_each($1) j
+    FROM batch
 ) b
 WHERE duly_pending.id = b.id
 
