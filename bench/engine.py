@@ -1,0 +1,117 @@
+"""Duly's side of the comparisons, on any store."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import psutil
+
+from bench.jobs import Job, Timer, app, noop, timer
+from bench.method import TEXT, isolated, percentile, ratio_row, row
+
+SLOTS = 1000
+BULK = 1000
+
+
+async def enqueue(store: str, callers: int, count: int) -> float:
+    """`defer` calls a second, from so many concurrent callers."""
+
+    async def call() -> None:
+        for n in range(count // callers):
+            await noop.defer(Job(n=n, text=TEXT))
+
+    app.store = store
+    async with app:
+        began = time.perf_counter()
+        await asyncio.gather(*(call() for _ in range(callers)))
+        return count / (time.perf_counter() - began)
+
+
+async def bulk(store: str, count: int, delay: timedelta | None = None) -> float:
+    """Operations a second through `defer_many`, a thousand at a time."""
+    app.store = store
+    async with app:
+        began = time.perf_counter()
+        for _ in range(count // BULK):
+            await noop.defer_many([Job(n=n, text=TEXT) for n in range(BULK)], delay=delay)
+        return count / (time.perf_counter() - began)
+
+
+async def drain(store: str, count: int, slots: int = SLOTS) -> float:
+    """Operations a second, from the worker's start until the last of `count` is settled."""
+    app.store = store
+    async with app:
+        [newest] = await app.search(type="noop", limit=1)
+        began = time.perf_counter()
+        async with app.worker(slots) as worker:
+            await worker.drain()
+        rate = count / (time.perf_counter() - began)
+        await app.handle(newest.id).result(timeout=0)
+        return rate
+
+
+def fill_and_drain(store: str, count: int, slots: int = SLOTS) -> float:
+    """The drain rate of `count` new operations."""
+    isolated(bulk, store, count)
+    return float(isolated(drain, store, count, slots))
+
+
+@contextmanager
+def worker_process(store: str) -> Iterator[psutil.Process]:
+    """Run `duly worker`, and yield once it has completed an operation."""
+    command = ["worker", "bench.jobs:app", "--store", store, "--slots", str(SLOTS)]
+    process = subprocess.Popen([sys.executable, "-m", "duly", *command], stderr=subprocess.DEVNULL)
+    try:
+        isolated(wait_for_worker, store)
+        yield psutil.Process(process.pid)
+    finally:
+        process.terminate()
+        process.wait()
+
+
+async def wait_for_worker(store: str) -> None:
+    """Return when a worker has got through everything admitted so far."""
+    app.store = store
+    await (await noop.defer(Job(n=0, text=TEXT))).result(timeout=300)
+
+
+async def lateness(store: str) -> list[float]:
+    """Milliseconds from due time to handler for 1,000 timers over 5 s, set by another process."""
+    app.store = store
+    async with app:
+        first = time.time() + 0.1
+        handles = []
+        for due in (first + n * 0.005 for n in range(1000)):
+            at = datetime.fromtimestamp(due, UTC)
+            handles.append(await timer.defer(Timer(due=at.timestamp()), at=at))
+        await asyncio.sleep(first + 5 - time.time())
+        return [(await handle.result(timeout=30)).millis for handle in handles]
+
+
+def report_timers_and_idling(store: str, runs: int) -> None:
+    """Print how punctual a worker is, and what it costs to leave one running."""
+    with worker_process(store) as worker:
+        late = [isolated(lateness, store) for _ in range(runs)]
+        p50, p99 = (percentile([percentile(run, f) for run in late], 0.5) for f in (0.5, 0.99))
+        early = sum(millis < 0 for run in late for millis in run)
+        result = f"{early} early; {p50:.1f} ms late at p50, {p99:.1f} ms at p99"
+        row("1,000 timers over 5 s", result, "none early, 10 ms at p99", not early and p99 <= 10)
+        time.sleep(3)
+        share = worker.cpu_percent(interval=15)
+        row("idle worker", f"{share:.2f}% of a core", "under 1%", share < 1)
+
+
+def report_backlog(store: str, empty: str, runs: int, count: int) -> None:
+    """Print what a million operations due next week cost a worker."""
+    isolated(bulk, store, 1_000_000, timedelta(weeks=1))
+    pairs = [(fill_and_drain(store, count), fill_and_drain(empty, count)) for _ in range(runs)]
+    loaded, plain = (percentile(rates, 0.5) for rates in zip(*pairs, strict=True))
+    ratio_row("drain beside a million due next week", loaded, plain, "without them", 0.8)
+    isolated(bulk, store, count)
+    with worker_process(store) as worker:
+        size = worker.memory_info().rss / 2**20
+    row("that worker's memory after the drain", f"{size:.0f} MiB", "under 100 MiB", size < 100)

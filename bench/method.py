@@ -1,0 +1,56 @@
+"""How every figure is taken: a fresh process for each run, alternating, and the median."""
+
+import asyncio
+import inspect
+import multiprocessing
+import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+TEXT = "x" * 80  # with its field names, a job is about 100 bytes of JSON
+
+
+def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    result = function(*arguments)
+    return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function or a coroutine function in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, function, arguments).result()
+
+
+def alternate(runs: int, **rivals: Callable[[], dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Run the rivals in turn, `runs` times, and return the median of each one's figures."""
+    taken: dict[str, list[dict[str, float]]] = {name: [] for name in rivals}
+    for _ in range(runs):
+        for name, measure in rivals.items():
+            taken[name].append(measure())
+    return {
+        name: {key: statistics.median(run[key] for run in results) for key in results[0]}
+        for name, results in taken.items()
+    }
+
+
+def percentile(samples: Sequence[float], fraction: float) -> float:
+    """The sample that so large a fraction does not exceed."""
+    return sorted(samples)[min(int(len(samples) * fraction), len(samples) - 1)]
+
+
+def row(measure: str, result: str, goal: str = "", met: bool | None = None) -> None:
+    """Print a line of the table."""
+    verdict = "" if met is None else ": met" if met else ": **missed**"
+    print(f"| {measure} | {result} | {goal}{verdict} |", flush=True)
+
+
+def ratio_row(
+    measure: str, ours: float, theirs: float, peer: str, least: float | None = None
+) -> None:
+    """Print a rate beside another, and whether it is at least `least` times that one."""
+    result = f"{ours:,.0f}/s; {peer} {theirs:,.0f}/s; {ours / theirs:.2f} times"
+    if least is None:
+        row(measure, result)
+    else:
+        row(measure, result, f"{least:g} times", ours / theirs >= least)
