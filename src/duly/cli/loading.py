@@ -1,14 +1,19 @@
-"""Finds the app that a command works on."""
+"""Finds the app that a command works on, and closes it afterwards."""
 
+import asyncio
 import importlib
 import os
 import sys
 import traceback
+from collections.abc import Coroutine
 from pathlib import Path
 from types import ModuleType
+from typing import Any, TypeVar
 
 from duly.engine.app import App
 from duly.model.errors import DulyError, Misuse
+
+T = TypeVar("T")
 
 _FORMS = "module:attribute or file.py:attribute, such as shop:app"
 _OWN_FOLDER = Path(__file__).parent.parent
@@ -27,6 +32,18 @@ def load_app(
     app.store = store or app.store
     app.create_store = create_store
     return app
+
+
+def complete(app: App, work: Coroutine[Any, Any, T]) -> T:
+    """Run a command's work, and close the app after it."""
+
+    async def closing() -> T:
+        try:
+            return await work
+        finally:
+            await app.close()
+
+    return asyncio.run(closing())
 
 
 def _find(spec: str) -> App:
@@ -84,7 +101,9 @@ def _import_file(given: Path) -> ModuleType:
 
 
 def _locate(error: Exception, cause: Exception | None = None) -> None:
-    """Note the lines of the user's modules that were being run, in place of a traceback."""
-    for frame in traceback.extract_tb((cause or error).__traceback__):
-        if frame.name == "<module>" and not Path(frame.filename).is_relative_to(_OWN_FOLDER):
+    """Note the imports that were under way and the line that raised, in place of a traceback."""
+    frames = traceback.extract_tb((cause or error).__traceback__)
+    for frame in frames:
+        telling = frame.line and (frame.name == "<module>" or frame is frames[-1])
+        if telling and not Path(frame.filename).is_relative_to(_OWN_FOLDER):
             error.add_note(f"  at {frame.filename}:{frame.lineno}: {frame.line}")

@@ -16,4 +16,7 @@ StoreOption = Annotated[
         help="Default: the app's store, else DULY_STORE, else sqlite:///duly.db.",
     ),
 ]
+CallerOption = Annotated[
+    str | None, typer.Option("--caller", metavar="ID", help="Who asks. Default: local.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -6,12 +6,8 @@ import os
 import re
 import sys
 import time
-from typing import TYPE_CHECKING
 
 from duly.model.errors import Misuse
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 # Controls but the newline, what breaks or reorders a line, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,13 +34,6 @@ def show_json(data: object) -> None:
     print(printable(json.dumps(data, ensure_ascii=False, indent=2)), flush=True)
 
 
-def console() -> "Console":
-    """Return a console that reads no markup, and leaves long lines to the terminal."""
-    from rich.console import Console
-
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
 def start_logging() -> None:
     """Log to stderr: Duly from `DULY_LOG` up, and others as the app sets them, or from warnings."""
     level = os.environ.get("DULY_LOG", "").lower() or "info"
@@ -63,4 +52,4 @@ class _Lines(logging.Formatter):
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
 
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record)).replace("\n", "\n    ")
+        return re.sub(r"\n(?! {4})", "\n    ", printable(super().format(record)))

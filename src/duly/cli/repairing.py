@@ -1,0 +1,78 @@
+"""The commands that mend: `cancel`, `replay` and `migrate`."""
+
+from typing import Annotated
+
+import typer
+
+from duly.cli.loading import complete, load_app
+from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
+from duly.cli.terminal import say, show_json
+from duly.model.errors import Misuse, WrongState
+from duly.model.states import State
+
+commands = typer.Typer()
+
+
+@commands.command()
+def cancel(
+    operation_id: Annotated[str, typer.Argument(metavar="ID", help="The operation's ID.")],
+    caller: CallerOption = None,
+    as_json: JsonOption = False,
+    spec: AppOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Cancel an operation: a waiting one never runs, and a running one is interrupted."""
+    app = load_app(spec, store, create_store=False)
+    handle = app.handle(operation_id)
+
+    async def work() -> State:
+        cancelled = await handle.cancel(caller=caller)
+        return State.CANCELLED if cancelled else (await handle.inspect()).state
+
+    state = complete(app, work())
+    if as_json:
+        show_json({"id": handle.id, "state": state})
+    if state is not State.CANCELLED:
+        raise WrongState(f"operation {handle.id} is {state}; it is too late to cancel it", state)
+    if not as_json:
+        print(f"operation {handle.id} is cancelled")
+
+
+@commands.command()
+def replay(
+    operation_id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="The dead letter's ID.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--type", metavar="TYPE", help="Replay all dead letters of this type."),
+    ] = None,
+    as_json: JsonOption = False,
+    spec: AppOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Run dead letters again as new operations, and print the new IDs."""
+    app = load_app(spec, store, create_store=False)
+    if operation_id is not None and name is None:
+        handles = [complete(app, app.handle(operation_id).replay())]
+        if handles[0].replayed:
+            say("it was replayed before, as:")
+    elif name is not None and operation_id is None:
+        handles = complete(app, app.replay_all(name))
+        say(f'dead letters of "{name}" replayed: {len(handles):,}')
+    else:
+        raise Misuse("give either the ID of one dead letter, or --type TYPE for all of a type")
+    if as_json:
+        made = [{"id": handle.id, "replayed": handle.replayed} for handle in handles]
+        show_json(made[0] if name is None else made)
+    else:
+        for handle in handles:
+            print(handle.id)
+
+
+@commands.command()
+def migrate(spec: AppOption = None, store: StoreOption = None) -> None:
+    """Create the store, or bring its schema up to date."""
+    app = load_app(spec, store)
+    complete(app, app.session())
+    print("the store is up to date")

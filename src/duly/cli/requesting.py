@@ -1,0 +1,169 @@
+"""The commands that ask for an operation: `run` and `defer`."""
+
+import contextlib
+import json
+import os
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from duly.cli.fields import fields_of, read_flags
+from duly.cli.loading import complete, load_app
+from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
+from duly.cli.terminal import one_line, printable, say, show_json
+from duly.cli.times import read_duration, read_instant
+from duly.engine.operation import Operation
+from duly.model.codec import MAX_BYTES
+from duly.model.errors import Ended, Misuse, ValueTooLarge, Violation
+from duly.model.states import State
+
+commands = typer.Typer()
+# Flags that are not the command's own are fields, and help depends on the type.
+_takes_fields = commands.command(
+    add_help_option=False,
+    context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+)
+
+Type = Annotated[
+    str | None,
+    typer.Argument(metavar="TYPE", help="The operation type. One flag per field may follow."),
+]
+Value = Annotated[
+    str | None, typer.Option(metavar="JSON", help="The whole value; - reads it from stdin.")
+]
+Help = Annotated[bool, typer.Option("--help", help="Show this message, with the fields of TYPE.")]
+
+
+@_takes_fields
+def run(
+    ctx: typer.Context,
+    name: Type = None,
+    value: Value = None,
+    caller: CallerOption = None,
+    as_json: JsonOption = False,
+    spec: AppOption = None,
+    store: StoreOption = None,
+    explain: Help = False,
+) -> None:
+    """Run an operation in this process, and print its outcome."""
+    operation = _operation(ctx, name, spec, store, explain)
+    work = operation.execute(_value(ctx, operation, value), caller=caller)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # what a handler prints is no result
+            done = complete(operation.app, work)
+    except Ended as ending:
+        if as_json:
+            error = asdict(ending.error)
+            show_json(
+                {"id": ending.operation_id, "state": ending.state, "outcome": None, "error": error}
+            )
+        raise
+    outcome = json.loads(operation.outcomes.answer(done.outcome))
+    if as_json:
+        show_json({"id": done.id, "state": State.COMPLETED, "outcome": outcome, "error": None})
+        return
+    say(f"operation {done.id} completed")
+    if outcome is not None:
+        show_json(outcome)
+
+
+@_takes_fields
+def defer(
+    ctx: typer.Context,
+    name: Type = None,
+    value: Value = None,
+    delay: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Wait this long: 90, 15m, 1h30m.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Wait until then: 2030-01-31T09:00:00Z.")
+    ] = None,
+    caller: CallerOption = None,
+    as_json: JsonOption = False,
+    spec: AppOption = None,
+    store: StoreOption = None,
+    explain: Help = False,
+) -> None:
+    """Store an operation for a worker, and print its ID."""
+    operation = _operation(ctx, name, spec, store, explain)
+    work = operation.defer(
+        _value(ctx, operation, value),
+        delay=None if delay is None else read_duration(delay, "--delay"),
+        at=None if at is None else read_instant(at, "--at"),
+        caller=caller,
+    )
+    handle = complete(operation.app, work)
+    if as_json:
+        show_json({"id": handle.id, "state": State.ACCEPTED})
+    else:
+        print(handle.id)
+
+
+def _operation(
+    ctx: typer.Context, name: str | None, spec: str | None, store: str | None, explain: bool
+) -> Operation[Any, Any]:
+    """Find the operation type, or else show help and exit."""
+    if name is None or name.startswith("-"):
+        if explain or name == "-h":
+            print(ctx.get_help())
+            raise typer.Exit
+        types = load_app(spec, store).operations if spec or os.environ.get("DULY_APP") else ()
+        known = f"; the types are: {', '.join(sorted(types))}" if types else ""
+        raise Misuse(f"name the type first, as in {ctx.command_path} TYPE --field VALUE{known}")
+    operation = load_app(spec, store, required=True).named(name)
+    if explain or ctx.args == ["-h"]:
+        print(ctx.get_help())
+        _list_fields(ctx, operation)
+        raise typer.Exit
+    return operation
+
+
+def _list_fields(ctx: typer.Context, operation: Operation[Any, Any]) -> None:
+    fields = fields_of(operation)
+    own = {flag for option in ctx.command.params for flag in option.opts}
+    if operation.__doc__:
+        print(printable(operation.__doc__), end="\n\n")
+    print(f"Fields of {operation.name}:" if fields else f"{operation.name} has no fields.")
+    width = max((len(field.usage) for field in fields), default=0)
+    for field in fields:
+        notes = (
+            "required" if field.required else "optional",
+            f"give it after --, as {field.flag} is an option too" if field.flag in own else "",
+            field.description,
+        )
+        print(one_line(f"  {field.usage:{width}}  {'; '.join(filter(None, notes))}"))
+
+
+def _value(ctx: typer.Context, operation: Operation[Any, Any], whole: str | None) -> Any:
+    if whole is None or ctx.args:
+        text = read_flags(operation, ctx.args)
+        _point_out_namesakes(ctx, operation, json.loads(text))
+        if whole is not None:
+            raise Misuse("give the whole value with --value, or one flag per field, not both")
+        return operation.values.parse(text)
+    if not whole.lstrip().startswith(("{", "-")):
+        _point_out_namesakes(ctx, operation, {})
+    return operation.values.parse(_read_stdin() if whole == "-" else whole)
+
+
+def _point_out_namesakes(
+    ctx: typer.Context, operation: Operation[Any, Any], given: dict[str, Any]
+) -> None:
+    """Say so when an option may have been meant for the field of the same name."""
+    used = {option.opts[0] for option in ctx.command.params if ctx.params.get(option.name or "")}
+    for field in fields_of(operation):
+        if field.flag in used and field.key not in given:
+            say(
+                f"note: {field.flag} is read as the option of {ctx.command_path}; "
+                f"to set the field {field.name}, end with: -- {field.usage}"
+            )
+
+
+def _read_stdin() -> bytes:
+    raw = sys.stdin.buffer.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        message = "it is over the limit of 1 MiB; keep large data elsewhere and pass a pointer"
+        raise ValueTooLarge("the value on stdin", [Violation("", "too_large", message)])
+    return raw
