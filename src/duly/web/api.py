@@ -14,7 +14,7 @@ from duly.engine.app import App
 from duly.model.route import Route
 from duly.web import callers, health, openapi, operations, operator, owner
 from duly.web.endpoint import Call, Endpoint
-from duly.web.problems import NoRoute, WrongMethod, problem
+from duly.web.problems import NoRoute, Stopping, WrongMethod, problem
 from duly.web.schemas import Schemas
 
 log = logging.getLogger("duly.web")
@@ -53,6 +53,10 @@ class Api:
             response = await endpoint.answer(call)
         except Exception as error:
             response = problem(error)
+        except asyncio.CancelledError:
+            if self._stop is None or not self._stop.is_set():
+                raise
+            response = problem(Stopping())
         response.headers["Cache-Control"] = "no-store"
         response.headers["X-Content-Type-Options"] = "nosniff"
         # The route as declared: the path and query as sent may be sensitive.

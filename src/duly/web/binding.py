@@ -61,7 +61,9 @@ class Binding:
         for name, info in () if model.__pydantic_root_model__ else model.model_fields.items():
             places = _places(model, name)
             keys = [str(place[0]) for place in places if len(place) == 1] or [name]
-            schema = next((properties[key] for key in (*keys, name) if key in properties), {})
+            schema: Schema = next(
+                (properties[key] for key in (*keys, name) if key in properties), {}
+            )
             self.fields[name] = Field(keys[0], places, schema, info.is_required())
             self._by_key |= dict.fromkeys(keys, name)
 
@@ -154,4 +156,4 @@ def _agree(data: dict[str, Any], field: Field, given: list[Any]) -> bool:
             for step in place:
                 node = node[step]
             mentions.append(node)
-    return all(mention == given[0] for mention in mentions)
+    return len(mentions) > len(given) and all(mention == given[0] for mention in mentions)

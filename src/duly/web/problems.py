@@ -44,6 +44,12 @@ class Internal(errors.DulyError):
     code = "server.error"
 
 
+class Stopping(errors.DulyError):
+    """The server stopped, and its grace ran out before the request was answered."""
+
+    code = "server.stopping"
+
+
 # By the nearest class, or by a rejection's kind.
 STATUSES: dict[type | str, int] = {
     errors.Misuse: 400,
@@ -63,6 +69,7 @@ STATUSES: dict[type | str, int] = {
     errors.InvalidValue: 422,
     errors.DulyError: 500,
     errors.StoreError: 503,
+    Stopping: 503,
 }
 
 
