@@ -22,9 +22,9 @@ AroundHook: TypeAlias = Callable[..., AbstractContextManager[Any]] | AbstractCon
 def factory(hook: Any, name: str, enter: str, decorator: str) -> Callable[[Any], Any]:
     """Read a hook that is a context manager, or makes one from no argument or from one."""
     if hasattr(hook, enter) and not isinstance(hook, type):
-        if hasattr(hook, "gen") and enter == "__enter__":
-            raise DeclarationError(f"{name} is entered many times: pass the function, uncalled")
-        return lambda _: hook
+        # What contextlib's decorators return can be entered once, but can make a fresh copy.
+        fresh = getattr(hook, "_recreate_cm", lambda: hook)
+        return lambda _: fresh()
     undecorated = (
         inspect.isasyncgenfunction,
         inspect.isgeneratorfunction,

@@ -19,10 +19,12 @@ class Sandbox:
     """Points an app at a fresh store for the length of a `with` or `async with` block.
 
     Deferred operations wait until `drain` or `finish`. Each method has a `_sync` twin.
+    With one slot they run in a fixed order; a handler that waits for another operation needs more.
     """
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, *, slots: int = 1) -> None:
         self.app = app
+        self._slots = slots
         self._undo = ExitStack()
         self._entered = False
 
@@ -47,8 +49,9 @@ class Sandbox:
             self.__exit__()
 
     async def drain(self) -> None:
-        """Run everything that is due, and whatever that defers, one attempt at a time."""
-        async with self.app.worker(slots=1) as worker:
+        """Run everything that is due, and whatever that defers."""
+        await self._store()  # outside the block this would drain the app's real store
+        async with self.app.worker(self._slots) as worker:
             await worker.drain()
 
     async def advance(self, duration: Duration) -> None:

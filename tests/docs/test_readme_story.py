@@ -1,0 +1,80 @@
+"""Plays the README's first screen, with its own commands, against a real server."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx
+
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+README = (ROOT / "README.md").read_text()
+
+
+class Newcomer:
+    """Works in a clone whose set-up is done already, on a free port and with a short lease."""
+
+    def __init__(self, folder):
+        for name in ("Makefile", "examples"):
+            (folder / name).symlink_to(ROOT / name)
+        (folder / ".venv").symlink_to(sys.prefix)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.folder = folder
+        self.env = os.environ | {"PORT": str(self.port), "DULY_LEASE": "2", "no_proxy": "*"}
+        self.env["MAKEFLAGS"] = ""
+
+    def type(self, beginning, **variables):
+        [line] = re.findall(rf"^{re.escape(beginning)}.*", README, re.MULTILINE)
+        done = subprocess.run(
+            ["sh", "-c", line.replace(":8000", f":{self.port}")],
+            cwd=self.folder,
+            env=self.env | variables,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def get(self, path):
+        try:
+            return httpx.get(f"http://127.0.0.1:{self.port}{path}", trust_env=False)
+        except httpx.TransportError:
+            return None
+
+    @asynccontextmanager
+    async def make_run_then_kill(self):
+        command = ["make", "--assume-old=.venv/run.installed", "run"]
+        with subprocess.Popen(
+            command, cwd=self.folder, env=self.env, start_new_session=True
+        ) as make:
+            try:
+                await until(lambda: make.poll() is not None or self.get("/ready"))
+                assert make.poll() is None
+                yield
+            finally:
+                if make.poll() is None:
+                    os.killpg(make.pid, signal.SIGKILL)
+        await until(lambda: self.get("/health") is None)
+
+
+async def test_an_invoice_survives_a_kill_and_its_journal_explains_it(tmp_path):
+    user = Newcomer(tmp_path)
+    async with user.make_run_then_kill():
+        invoice = json.loads(user.type("curl localhost:8000/invoices"))["id"]
+        await until(lambda: user.get(f"/operations/{invoice}").json()["state"] == "running")
+    async with user.make_run_then_kill():
+        status = json.loads(user.type('curl "localhost:8000/operations/', ID=invoice))
+        timeline = user.type(".venv/bin/duly inspect", ID=invoice)
+    assert (status["state"], status["attempts"]) == ("completed", 2)
+    assert status["outcome"] == {"number": invoice}
+    assert re.search("accepted.*started.*lost.*started.*completed", timeline, re.DOTALL)
+    assert "*4242" in timeline
+    assert "42424242" not in timeline

@@ -1,0 +1,60 @@
+"""Duly works outside the checkout, installed as users install it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, cwd):
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(source):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir=dist", ".", cwd=source)
+    [built] = source.glob("dist/duly-*.whl")
+    return built
+
+
+def git_url(source):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", *author, "-c", "commit.gpgsign=false", "commit", "-m", "Snapshot", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+def data_files(package):
+    return {p.relative_to(package) for p in package.rglob("*") if p.suffix in (".sql", ".typed")}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_duly_works_from_a_fresh_environment(package, tmp_path):
+    source, home = tmp_path / "source", tmp_path / "home"
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    home.mkdir()
+    shutil.copy(ROOT / "examples/invoices.py", home)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=home)
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile"]
+    run(*pip, "-c", ROOT / "requirements/constraints.txt", package(source), cwd=home)
+    shutil.rmtree(source)
+
+    [installed] = home.glob("venv/lib/*/site-packages/duly")
+    assert Path("py.typed") in data_files(installed) == data_files(ROOT / "src/duly")
+    run("venv/bin/python", "-c", "import duly.testing, duly.web", cwd=home)
+    ask = ["quote.ask", "--app", "invoices.py:app", "--value", '{"customer": "acme", "seats": 3}']
+    assert "3600" in run("venv/bin/duly", "run", *ask, cwd=home)
+    listed = run("venv/bin/duly", "list", "--state", "completed", "--json", cwd=home)
+    assert "quote.ask" in json.dumps(json.loads(listed))
