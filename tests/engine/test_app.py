@@ -42,7 +42,7 @@ async def test_the_environment_sets_what_the_arguments_leave_open(store_url, mon
         assert (await explicit.handle(handle.id).status()).state == "accepted"
     assert (app.lease, explicit.lease, caplog.text) == (3, 5, "")
     monkeypatch.setenv("DULY_LEASE", "long")
-    with pytest.raises(ValueError, match="DULY_LEASE must be seconds"):
+    with pytest.raises(duly.Misuse, match="DULY_LEASE must be seconds"):
         duly.App()
 
 

@@ -164,14 +164,14 @@ async def test_absurd_nesting_is_refused_by_name(app, depth):
     ],
 )
 async def test_a_bad_argument_stores_nothing(app, arguments, remedy):
-    with pytest.raises(ValueError, match=remedy):
+    with pytest.raises(duly.Misuse, match=remedy):
         await doubler(app).defer(Job(), **arguments)
     assert await app.search() == []
 
 
 @pytest.mark.parametrize("one", [Done(n=1), {"n": 1}])
 async def test_defer_many_refuses_a_single_value(app, one):
-    with pytest.raises(ValueError, match="use defer for one"):
+    with pytest.raises(duly.Misuse, match="use defer for one"):
         await doubler(app).defer_many(one)
 
 
@@ -180,7 +180,7 @@ async def test_defer_many_refuses_a_single_value(app, one):
     [({"state": "dead"}, "dead_lettered"), ({"limit": 0}, "1 to"), ({"limit": "5"}, "1 to")],
 )
 async def test_a_bad_search_is_refused(app, filters, remedy):
-    with pytest.raises(ValueError, match=remedy):
+    with pytest.raises(duly.Misuse, match=remedy):
         await app.search(**filters)
 
 
@@ -194,5 +194,5 @@ async def test_a_bad_search_is_refused(app, filters, remedy):
     ],
 )
 def test_a_bad_setting_is_refused(settings, remedy):
-    with pytest.raises(ValueError, match=remedy):
+    with pytest.raises(duly.Misuse, match=remedy):
         duly.App(**settings)

@@ -195,7 +195,7 @@ async def test_a_worker_serves_only_the_queues_that_it_names(app):
     other = await doubler(app).defer(Job())
     await drain(app, queues=["mail"])
     assert (await state(mail), await state(other)) == ("completed", "accepted")
-    with pytest.raises(ValueError, match="the queues are: default, mail"):
+    with pytest.raises(duly.Misuse, match="the queues are: default, mail"):
         app.worker(queues=["male"])
 
 

@@ -48,7 +48,7 @@ async def test_a_plain_with_block_serves_an_async_test():
 
 async def test_outside_its_block_a_sandbox_runs_nothing(app):
     real = await doubler(app).defer(Job())
-    with pytest.raises(ValueError, match="enter the sandbox first"):
+    with pytest.raises(duly.Misuse, match="enter the sandbox first"):
         await Sandbox(app).drain()
     assert await state(real) == "accepted"
 
@@ -84,7 +84,7 @@ async def test_finish_gives_up_on_work_that_never_ends(monkeypatch):
     app = duly.App()
     async with Sandbox(app) as sandbox:
         await raiser(app, duly.RetryAfter(60, counts=False)).defer(Job())
-        with pytest.raises(ValueError, match="use advance and drain"):
+        with pytest.raises(duly.Misuse, match="use advance and drain"):
             await sandbox.finish()
 
 
