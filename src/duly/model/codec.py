@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails, to_json
+from pydantic_core import ErrorDetails, from_json, to_json
 
 from duly.model.errors import InvalidValue, MalformedValue, ValueTooLarge, Violation
 from duly.model.projection import Projection, leaves
@@ -70,7 +71,12 @@ class Codec(Generic[T]):
             raise self._unwritable(value) from None
         if len(raw) > MAX_DEPTH:
             self.check_limits(raw)
-        copy = self.decode(raw)
+        try:
+            copy = self.decode(raw)
+        except InvalidValue as error:  # the parser names no field for a number that is too long
+            if error.violations[0].code == "json_invalid":
+                raise self._unwritable(value) from None
+            raise
         # Comparing the fields directly is a fifth of the cost of pydantic's own `==`.
         if self._plain and type(value) is self.annotation and vars(copy) == vars(value):
             return raw.decode()
@@ -119,17 +125,17 @@ class Codec(Generic[T]):
             return self._write(
                 value, by_alias=for_caller, round_trip=not for_caller, warnings=False
             )
-        plain = self.adapter.dump_python(
-            value, by_alias=for_caller, round_trip=not for_caller, warnings=False
+        dump = partial(
+            self.adapter.dump_python, by_alias=for_caller, round_trip=not for_caller, warnings=False
         )
-        return to_json(_reveal(plain))
+        return to_json(_reveal(dump(value), dump(value, mode="json")), inf_nan_mode="null")
 
     def _unwritable(self, value: T) -> InvalidValue:
-        """Name the fields that cannot be written, by trying each alone."""
+        """Name the fields that cannot be written or parsed again, by trying each alone."""
         found = []
         for name, item in value if isinstance(value, BaseModel) else ():
             try:
-                self._write(value, include={name}, warnings=False)
+                from_json(self._write(value, include={name}, warnings=False))
             except (ValueError, TypeError, RecursionError):
                 plain = Violation(name, "not_storable", _NOT_STORABLE)
                 found.append(_too_deep(name) if _deeper_than(item, MAX_DEPTH) else plain)
@@ -147,8 +153,7 @@ def _violation(found: ErrorDetails) -> Violation:
         return _too_deep(field)
     # Only messages with a context can hold input; a validator's own message is one of them.
     quotes = found["type"] != "json_invalid" and not _BOUNDS.issuperset(found.get("ctx", ()))
-    given = found["input"]
-    secrets = leaves(dict(given) if isinstance(given, BaseModel) else given) if quotes else ()
+    secrets = leaves(found["input"]) if quotes else ()
     return Violation(field, found["type"], scrub(found["msg"], secrets))
 
 
@@ -195,12 +200,12 @@ def _differences(given: object, copy: object, path: str) -> Iterator[str]:
         yield from _differences(item, right[key], f"{path}.{key}" if path else str(key))
 
 
-def _reveal(data: object) -> object:
-    """Unwrap pydantic's secret types, which it would otherwise write as asterisks."""
+def _reveal(data: object, written: Any) -> object:
+    """Put what pydantic's secret types hold in `data` where `written` has their asterisks."""
     if isinstance(data, SECRET_TYPES):
         return data.get_secret_value()
-    if isinstance(data, dict):
-        return {key: _reveal(item) for key, item in data.items()}
-    if isinstance(data, list | tuple | set | frozenset):
-        return [_reveal(item) for item in data]
-    return data
+    if isinstance(data, dict) and isinstance(written, dict) and len(data) == len(written):
+        return dict(zip(written, map(_reveal, data.values(), written.values()), strict=True))
+    if isinstance(data, list | tuple | set | frozenset) and isinstance(written, list):
+        return list(map(_reveal, data, written)) if len(data) == len(written) else written
+    return written

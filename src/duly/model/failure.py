@@ -37,7 +37,7 @@ def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None
     while queue and len(parts) < _MAX_CHAIN:
         link = queue.pop(0)
         frames = "".join(traceback.format_tb(link.__traceback__, limit=-_MAX_FRAMES))
-        headline = _headline(link)[: MAX_TEXT // 4]
+        headline = scrub(_headline(link), secrets)[: MAX_TEXT // 4]
         parts.append(f"Traceback (most recent call last):\n{frames}{headline}")
         queue += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
         cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)

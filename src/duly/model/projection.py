@@ -2,19 +2,22 @@
 
 import hmac
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
+
+from pydantic import BaseModel
 
 from duly.model.sensitive import (
     STRICTEST_FIRST,
     Mode,
     Shape,
-    named_like_secret,
+    looks_secret,
     reachable,
     shapes_of,
 )
 
 _OMITTED = object()
+_MAX_INT_BITS = 14_280  # Python refuses to spell an integer of over 4,300 digits
 _MASK = "****"
 _MASK_KEEPS = 4
 _MASK_KEEPS_FROM = 12  # of anything shorter, four characters give too much away
@@ -27,10 +30,8 @@ class Projection:
         self._shapes = shapes_of(annotation)
         everything = list(reachable(self._shapes))
         self.has_secret_types = any(shape.secret_type for shape in everything)
-        self._needed = any(
-            shape.mode or shape.open or any(map(named_like_secret, shape.fields))
-            for shape in everything
-        )
+        self._needed = any(shape.mode or shape.open or shape.names for shape in everything)
+        self._declared = {name for shape in everything for name in shape.fields}
 
     def view(self, text: str, hash_key: bytes) -> str | None:
         """Return the projected JSON, or `None` where it would be the same."""
@@ -46,19 +47,29 @@ class Projection:
         """Return the text of everything in parsed JSON that projection hides."""
         walk = _Walk(b"")
         walk.visit(data, self._shapes, None)
-        return list(leaves(walk.hidden))
+        return list(leaves(walk.hidden, self._declared))
 
 
-def leaves(data: object) -> Iterator[str]:
-    """Yield the text of every string and number in nested data."""
+def leaves(data: object, declared: Container[str] | None = None) -> Iterator[str]:
+    """Yield the text of every scalar in nested data and, given `declared`, of every other key."""
     stack = [data]
+    seen: dict[int, object] = {}  # data from Python may hold itself
     while stack:
         item = stack.pop()
-        if isinstance(item, dict):
+        if isinstance(item, str):
+            yield item
+        elif item is None or isinstance(item, bool) or id(item) in seen:
+            continue
+        elif isinstance(item, bytes):
+            yield item.decode(errors="backslashreplace")
+        elif isinstance(item, dict):
+            seen[id(item)] = item
             stack += item.values()
-        elif isinstance(item, list | tuple):
-            stack += item
-        elif isinstance(item, str | int | float) and not isinstance(item, bool):
+            stack += () if declared is None else (key for key in item if key not in declared)
+        elif isinstance(item, list | tuple | set | frozenset | BaseModel):
+            seen[id(item)] = item
+            stack += dict(item).values() if isinstance(item, BaseModel) else item
+        elif not isinstance(item, int) or item.bit_length() < _MAX_INT_BITS:
             yield str(item)
 
 
@@ -70,7 +81,9 @@ class _Walk:
     def visit(self, data: Any, shapes: list[Shape], name: str | None) -> Any:
         modes = {shape.mode for shape in shapes}
         mode = next((mode for mode in STRICTEST_FIRST if mode in modes), None)
-        if mode is None and name is not None and named_like_secret(name):
+        names = [each for shape in shapes for each in shape.names]
+        names += [name] if mode is None and name is not None else []
+        if any(looks_secret(each, data) for each in names):
             mode = "omit"
         if mode is not None and mode != "show":
             self.hidden.append(data)

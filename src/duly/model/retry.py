@@ -1,6 +1,7 @@
 """The retry policy, and what follows an attempt that did not complete."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from duly.model.errors import DeclarationError
@@ -37,7 +38,7 @@ class Retry:
             raise DeclarationError("factor must be 1 or more; 1 keeps the wait constant")
         if not 0 <= self.jitter <= 1:
             raise DeclarationError("jitter is a fraction of the wait: give 0 to 1")
-        on = (self.on,) if isinstance(self.on, type) else tuple(self.on)
+        on = tuple(self.on) if isinstance(self.on, Iterable) else (self.on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in on):
             raise DeclarationError("on must hold exception classes, such as (ConnectionError,)")
         object.__setattr__(self, "on", on)

@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
 MAX_TEXT = 8192
+_GAP = " [...] "
 # Messages often quote a part: any run of this many characters from a secret counts as the secret.
 _RUN = 8
 # Below this length a secret is matched as a whole word, or "1" would riddle every message.
@@ -16,11 +17,8 @@ _WORD = 4
 
 def scrub(text: str, secrets: Iterable[str]) -> str:
     """Return `text` without the secrets, within `MAX_TEXT`, and fit for any store."""
-    half = MAX_TEXT // 2
-    if len(text) > MAX_TEXT:
-        return (
-            f"{scrub(text[:half], secrets := list(secrets))} [...] {scrub(text[-half:], secrets)}"
-        )
+    if len(text) > 2 * MAX_TEXT:  # bounds the work; the last cut comes after the secrets are out
+        text = text[:MAX_TEXT] + _GAP + text[-MAX_TEXT:]
     spellings = {spelling for secret in set(secrets) if secret for spelling in _spellings(secret)}
     hidden = bytearray(len(text))
     if spellings:
@@ -30,7 +28,9 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
             REDACTED if is_hidden else "".join(character for character, _ in run)
             for is_hidden, run in groupby(zip(text, hidden, strict=True), key=lambda pair: pair[1])
         )
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    half = (MAX_TEXT - len(_GAP)) // 2
+    return text if len(text) <= MAX_TEXT else text[:half] + _GAP + text[-half:]
 
 
 def printable(text: str) -> str:

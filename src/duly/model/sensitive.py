@@ -7,9 +7,10 @@ import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, Literal, TypeAlias, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Json, RootModel, Secret, SecretBytes, SecretStr
+from pydantic.fields import FieldInfo
 
 from duly.model.errors import DeclarationError
 
@@ -18,9 +19,13 @@ STRICTEST_FIRST: tuple[Mode, ...] = get_args(Mode)
 SECRET_TYPES = (SecretStr, SecretBytes, Secret)
 
 _SECRET_NAME = re.compile(
-    r"passw(or)?d|passphrase|secret(?!ar)|token(?!iz|is)|credential|apikey|privatekey|accesskey"
-    r"|authorization|^pwd$"
+    r"pass(wo?r?d|phrase|code)|pwd|secret(?!ar[yi])|token(?!i[sz](e|at|ing))|credential"
+    r"|(api|private|access|signing|encryption)key|authorization|jwt|cookie$"
 )
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_COUNT = re.compile(r"\b(tokens|token (count|limit|budget|usage))\b")
+# Qualifiers that say nothing about a field's JSON form.
+_TRANSPARENT = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +45,21 @@ class Sensitive:
             )
 
 
+def looks_secret(name: str, data: object = "") -> bool:
+    """Whether `data` under this name may be a password, token or secret.
+
+    A flag is none of those, and neither is a count such as `max_tokens`.
+    """
+    if data is None or isinstance(data, bool):
+        return False
+    return _named_like_secret(name, isinstance(data, int | float))
+
+
 @lru_cache(maxsize=4096)
-def named_like_secret(name: str) -> bool:
-    """Whether a field or key is called something like a password, token or secret."""
-    return _SECRET_NAME.search(re.sub(r"[^a-z0-9]", "", name.lower())) is not None
+def _named_like_secret(name: str, number: bool) -> bool:
+    words = " ".join(_WORD.findall(name)).lower()
+    words = _COUNT.sub("-", words) if number else words
+    return _SECRET_NAME.search(words.replace(" ", "")) is not None
 
 
 @dataclass(eq=False, slots=True)
@@ -55,11 +71,22 @@ class Shape:
     items: list["Shape"] = field(default_factory=list)
     open: bool = False  # whether it may hold keys that the type does not name
     secret_type: bool = False
+    names: tuple[str, ...] = ()  # an unmarked field's name and aliases that look like a secret's
+    also: list["Shape"] = field(default_factory=list)  # what an alias or root model stands for
 
 
 def shapes_of(annotation: object) -> list[Shape]:
     """Map a type."""
-    return _shapes(annotation, {})
+    shapes = _whole(_shapes(annotation, {}))
+    # A type that refers to itself is met before it is known what it stands for.
+    for shape in reachable(shapes):
+        shape.items = _whole(shape.items)
+        shape.fields = {name: _whole(children) for name, children in shape.fields.items()}
+    return shapes
+
+
+def _whole(shapes: list[Shape]) -> list[Shape]:
+    return list(dict.fromkeys(each for shape in shapes for each in (shape, *shape.also)))
 
 
 def reachable(shapes: list[Shape]) -> Iterator[Shape]:
@@ -79,16 +106,25 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _marked(arguments[0], arguments[1:], known)
-    if origin in (typing.Union, types.UnionType, typing.Required, typing.NotRequired):
+    if isinstance(annotation, TypeVar):
+        arguments = annotation.__constraints__ or (annotation.__bound__ or Any,)
+        origin = typing.Union
+    if origin in (typing.Union, types.UnionType) or getattr(origin, "_name", None) in _TRANSPARENT:
         return [shape for member in arguments for shape in _shapes(member, known)]
     if origin is Literal:
         return []
+    if isinstance(annotation, str | ForwardRef):  # what cannot be resolved may hold anything
+        name = getattr(annotation, "__forward_arg__", annotation)
+        named = (found for kind, found in known.items() if getattr(kind, "__name__", "") == name)
+        return list(next(named, [Shape("omit")]))
     if hasattr(annotation, "__supertype__"):  # a NewType
         return _shapes(annotation.__supertype__, known)
     base = origin or annotation
     if isinstance(base, type) and issubclass(base, SECRET_TYPES):
         return [Shape("omit", secret_type=True)]
     if isinstance(base, type) and issubclass(base, Mapping) and not hasattr(base, "__total__"):
+        if arguments and _has_marks(_shapes(arguments[0], known)):
+            return [Shape("omit", items=_shapes(arguments[-1], known))]  # its keys are sensitive
         return [Shape(items=_shapes(arguments[-1] if arguments else Any, known), open=True)]
     if base in known or _has_members(base):
         shapes = known[base] if base in known else _named(base, known)
@@ -98,6 +134,10 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
         return [Shape(items=[shape for item in arguments for shape in _shapes(item, known)])]
     is_open = not isinstance(base, type) or base in (Any, object, list, tuple, set, frozenset)
     return [Shape(open=True)] if is_open and base is not Ellipsis else []
+
+
+def _has_marks(shapes: list[Shape]) -> bool:
+    return any(shape.mode not in (None, "show") or shape.names for shape in reachable(shapes))
 
 
 def _anywhere(shapes: list[Shape]) -> list[Shape]:
@@ -112,7 +152,20 @@ def _marked(annotation: Any, marks: Any, known: dict[object, list[Shape]]) -> li
     inner = _shapes(annotation, known)
     if own:  # a mark overrides the default of a Secret type
         inner = [Shape(secret_type=True) if shape.secret_type else shape for shape in inner]
+    elif any(mark is Json or type(mark) is Json for mark in marks) and (
+        _has_marks(inner) or any(shape.open for shape in reachable(inner))
+    ):
+        own = [Shape("omit")]  # it is stored as one string, which cannot be hidden in part
     return own + inner
+
+
+def _field(name: str, info: FieldInfo, known: dict[object, list[Shape]]) -> list[Shape]:
+    shapes = _marked(info.annotation, info.metadata, known)
+    if any(shape.mode for shape in shapes):
+        return shapes
+    spellings = (name, info.alias, info.validation_alias, info.serialization_alias)
+    names = tuple(str(each) for each in spellings if each and looks_secret(str(each)))
+    return [*shapes, Shape(names=names)] if names else shapes
 
 
 def _has_members(base: Any) -> bool:
@@ -128,20 +181,32 @@ def _has_members(base: Any) -> bool:
 def _named(base: Any, known: dict[object, list[Shape]]) -> list[Shape]:
     """Map a type that has a name, and so may refer to itself."""
     shape = Shape()
-    shapes = known[base] = [shape]
+    known[base] = [shape]
     if not isinstance(base, type):
-        shapes += _shapes(base.__value__, known)
-    elif issubclass(base, BaseModel):
-        base.model_rebuild(raise_errors=False)
-        for name, info in base.model_fields.items():
-            shape.fields[name] = _marked(info.annotation, info.metadata, known)
-        shape.open = base.model_config.get("extra") == "allow"
-        if issubclass(base, RootModel):
-            shapes += shape.fields.pop("root")
+        shape.also = _shapes(base.__value__, known)
     else:
-        for name, hint in typing.get_type_hints(base, include_extras=True).items():
-            shape.fields[name] = _shapes(hint, known)
-            if issubclass(base, tuple):  # a named tuple is a JSON array
-                shape.items += shape.fields[name]
-                shape.items += [Shape("omit")] if named_like_secret(name) else []
-    return shapes
+        shape.fields = {name: _field(name, info, known) for name, info in _fields(base).items()}
+        config = getattr(base, "model_config", None) or getattr(base, "__pydantic_config__", {})
+        shape.open = config.get("extra") == "allow"
+        if issubclass(base, RootModel):
+            shape.also = shape.fields.pop("root")
+        elif issubclass(base, tuple):  # a named tuple is a JSON array
+            shape.items = [child for children in shape.fields.values() for child in children]
+        for parent in getattr(base, "__orig_bases__", ()):
+            given = () if get_origin(parent) is typing.Generic else get_args(parent)
+            shape.also += [each for kind in given for each in _anywhere(_shapes(kind, known))]
+        decorators = getattr(base, "__pydantic_decorators__", None)
+        if decorators and decorators.model_serializers and _has_marks([shape, *shape.also]):
+            shape.mode = "omit"  # its own serializer may put a marked field anywhere
+    known[base] = [shape, *shape.also]
+    return known[base]
+
+
+def _fields(base: Any) -> dict[str, FieldInfo]:
+    if issubclass(base, BaseModel):
+        base.model_rebuild(raise_errors=False)
+        return dict(base.model_fields)
+    if hasattr(base, "__pydantic_fields__"):
+        return dict(base.__pydantic_fields__)
+    hints = typing.get_type_hints(base, localns={base.__name__: base}, include_extras=True)
+    return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}

@@ -41,7 +41,7 @@ def to_datetime(micros: int) -> datetime:
 
 def rfc3339(instant: datetime) -> str:
     """Spell an instant as Duly does everywhere: UTC, with microseconds."""
-    return instant.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return instant.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def due_time(delay: Duration | None, at: datetime | None) -> tuple[int, int | None]:
