@@ -21,6 +21,8 @@ from duly import DeclarationError, Sensitive
 from duly.model.codec import Codec
 from duly.model.projection import Projection
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*`ReadOnly` qualifier")
+
 SECRET = "4111222233334444"
 CARD = {"number": SECRET}
 Hidden = Annotated[str, Sensitive()]
