@@ -63,7 +63,7 @@ async def break_(value: Note) -> None:
     raise RuntimeError(f"{value.text} {value.card}")
 
 
-@app.operation("wait")
+@app.operation("wait", route="POST /wait")
 async def wait(value: Note) -> None:
     print("waiting", flush=True)
     while not Path("go").exists():

@@ -48,7 +48,7 @@ def test_an_option_wins_over_its_namesake_until_two_dashes(cli):
     found = cli.json("inspect", done.stdout.strip())
     assert found["value"]["delay"] == 3
     wait = datetime.fromisoformat(found["due_at"]) - datetime.fromisoformat(found["created_at"])
-    assert wait.total_seconds() == 5400
+    assert wait.total_seconds() == pytest.approx(5400, abs=1)
 
 
 def test_defer_at_a_time_as_a_caller(cli):

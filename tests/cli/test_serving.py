@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -55,6 +56,27 @@ def test_a_second_signal_hands_back_at_once(cli, words):
     running.process.terminate()
     assert running.exit_code() == 0
     assert handed_back(cli, operation_id)
+
+
+def test_two_signals_that_arrive_together_hand_back_at_once(cli):
+    running, operation_id = busy(cli, "wait", "worker", "--grace", "1000")
+    for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+        running.process.send_signal(number)
+    assert running.exit_code() == 0
+    assert handed_back(cli, operation_id)
+
+
+def test_a_second_signal_cancels_an_inline_operation_being_served(cli):
+    running = cli.start("serve", "--port", "0", "--grace", "1000")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(httpx.post, f"{address(running)}/wait", json={}, timeout=60, trust_env=False)
+        running.says("waiting")
+        running.process.terminate()
+        running.says("stopping: running work")
+        running.process.terminate()
+        assert running.exit_code() == 0
+    assert [row["state"] for row in cli.json("list")] == ["cancelled"]
+    assert "Traceback" not in running.output
 
 
 def test_a_thread_left_behind_does_not_keep_the_process(cli):

@@ -73,13 +73,20 @@ class Lifetime:
                 threading.Thread(target=self._listen, args=[self._supervisor], daemon=True).start()
             try:
                 with explained(), contextlib.suppress(asyncio.CancelledError):
-                    runner.get_loop().run_until_complete(self._task)
+                    self._drive()
             except BaseException:
                 self._code = REFUSED
                 raise
             finally:
                 self._orders.put(Order.EXIT)
         sys.exit(self._code)
+
+    def _drive(self) -> None:
+        # asyncio lets these two out of the loop from any task, a handler's included.
+        while not self._task.done():
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._task.get_loop().run_until_complete(self._task)
+        self._task.result()
 
     def _on_signal(self, number: int, _: object) -> None:
         if os.getpid() != self._pid:  # a process that a handler forked

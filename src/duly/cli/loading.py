@@ -5,10 +5,10 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from duly.engine.app import App
 from duly.model.errors import DulyError, Misuse
@@ -34,7 +34,7 @@ def load_app(
     return app
 
 
-def complete(app: App, work: Coroutine[Any, Any, T]) -> T:
+def complete(app: App, work: Awaitable[T]) -> T:
     """Run a command's work, and close the app after it."""
 
     async def closing() -> T:

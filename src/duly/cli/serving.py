@@ -56,10 +56,10 @@ def serve(
                 print(f"Serving on {_url(sock)}", flush=True)
                 await lifetime.stop.wait()
                 await stack.aclose()  # attempts and requests spend the one grace side by side
-                await asyncio.wait([serving])
+                await serving
             finally:
                 serving.cancel()
-                await serving
+                await asyncio.wait([serving])
 
     with server.bind(host, port) as sock:
         lifetime.run(work(sock))
@@ -112,7 +112,11 @@ async def _working(runner: Worker) -> AsyncIterator[None]:
         log.info(
             "worker started with %d slots for: %s", runner.slots, ", ".join(types) or "nothing"
         )
-        yield
+        try:
+            yield
+        except asyncio.CancelledError:  # a second signal came before the loop had seen the first
+            runner.grace = 0
+            raise
     log.info("worker stopped")
 
 
