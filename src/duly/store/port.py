@@ -104,7 +104,7 @@ class Settlement(NamedTuple):
     """A move to `state`, applied only at `fence`, which it advances.
 
     It appends `cause` (if any) and then `event` to the journal, after `sequence`. A repeat is
-    recognised by finding that last record already there.
+    recognised by finding those records already there.
     """
 
     id: str

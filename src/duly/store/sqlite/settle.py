@@ -27,9 +27,9 @@ def settling(settlements: Sequence[Settlement]) -> Script[list[bool]]:
     if len(current) < len(settlements):
         for index, s in enumerate(settlements):
             if not applied[index]:
-                last = s.sequence + (2 if s.cause else 1)
-                rows = yield run("recorded", s.id, last, s.event.value, s.attempt, s.data)
-                applied[index] = bool(rows)
+                own = [(s.cause, s.attempt, s.cause_data)] if s.cause else []
+                own.append((s.event, s.attempt, s.data))
+                applied[index] = own == (yield run("recorded", s.id, s.sequence, len(own)))
     return applied
 
 

@@ -109,8 +109,8 @@ SELECT json_group_object(p.id, p.fence),
 FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = j.value
 
 -- name: recorded
-SELECT 1 FROM duly_journal
-WHERE operation_id = $1 AND sequence = $2 AND event = $3 AND attempt IS $4 AND data IS $5
+SELECT event, attempt, data FROM duly_journal
+WHERE operation_id = $1 AND sequence > $2 ORDER BY sequence LIMIT $3
 
 -- name: insert endings
 INSERT INTO duly_endings (id, state, attempt, ended_at, error, outcome, outcome_view)

@@ -52,6 +52,7 @@ class ConnectionThread:
             closed = self.submit(self.connection.close)
             self.stop()
             await closed
+        self._stopped = True
 
     def stop(self) -> None:
         """Let the thread end, without waiting."""
