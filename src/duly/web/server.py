@@ -63,10 +63,13 @@ async def serve(app: App, sock: socket.socket, stop: asyncio.Event, grace: float
         for listener in getattr(server, "servers", ()):
             listener.close()
         sock.close()
-    if interrupted := server.server_state.tasks:
-        await asyncio.wait(interrupted, timeout=_UNWIND_SECONDS)
-    for connection in list(server.server_state.connections):
-        connection.transport.abort()
+        if interrupted := server.server_state.tasks:
+            for task in interrupted:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(interrupted, timeout=_UNWIND_SECONDS)
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
 
 
 class _Server(uvicorn.Server):
