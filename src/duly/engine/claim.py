@@ -25,7 +25,7 @@ log = logging.getLogger("duly.worker")
 
 MAX_CLAIM = 1000
 _LEAST_HALF = 100
-_STARTS_PER_TURN = 25
+_STARTS_PER_TURN = 50
 _PAUSE_AFTER_ERROR = 0.25
 
 
