@@ -6,6 +6,7 @@ import contextvars
 import logging
 import math
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -15,6 +16,7 @@ from duly.engine.context import Context, current_attempt
 from duly.engine.heartbeat import STUCK_LEASES
 from duly.engine.session import Session
 from duly.engine.threads import run_in_thread
+from duly.engine.twins import home_loop
 from duly.model.errors import InvalidValue
 from duly.model.retry import AttemptTimeout
 from duly.store.port import Claim, Settlement
@@ -48,8 +50,8 @@ class Attempt:
     """
 
     __slots__ = (
-        "_concluding", "_task", "_undecided", "cancelled", "claim", "deadline", "operation",
-        "outcome", "owner", "renewed_at", "revoked", "thread",
+        "_concluding", "_error", "_task", "_undecided", "cancelled", "claim", "deadline",
+        "operation", "outcome", "owner", "renewed_at", "revoked", "thread",
     )  # fmt: skip
 
     def __init__(
@@ -64,6 +66,7 @@ class Attempt:
         self.cancelled = self.revoked = self._concluding = False
         self.outcome: Any = None
         self.thread: Future[Any] | None = None
+        self._error: BaseException | None = None
         self._undecided = [True]
         self._task = owner.session.loop.create_task(self._run())
         owner.session.heartbeat.track(self)
@@ -120,6 +123,7 @@ class Attempt:
 
     def _interrupt(self, settlement: Settlement | None) -> None:
         self._task.cancel()
+        self.owner.session.interrupted.add(self._task)
         self._conclude(settlement)
 
     async def _run(self) -> None:
@@ -150,17 +154,15 @@ class Attempt:
             if not handler.is_async:
                 context = contextvars.copy_context()
                 self.thread = run_in_thread(lambda: context.run(self._call_in_thread, value))
-                outcome, error = await asyncio.wrap_future(self.thread)
-                if error is not None:
-                    return self._raised(error)
+                await asyncio.wrap_future(self.thread)
             elif around is None:
-                outcome = await self._call(value)
+                self.outcome = await self._call(value)
             else:
-                outcome = None
-                with around(Context(self)):
-                    outcome = await self._call(value)
-            self.outcome = outcome
-            return settle.completed(operation, self.claim, outcome, hash_key)
+                with self._surrounded():
+                    self.outcome = await self._call(value)
+            if self._error is not None:
+                return self._raised(self._error)
+            return settle.completed(operation, self.claim, self.outcome, hash_key)
         except BaseException as error:
             if asyncio.current_task(self.owner.session.loop) is None:
                 raise  # not the handler's own: the loop is gone, and its tasks are being collected
@@ -170,25 +172,32 @@ class Attempt:
         handler = self.operation.handler
         return handler.call(value, Context(self)) if handler.takes_context else handler.call(value)
 
-    def _call_in_thread(self, value: object) -> tuple[Any, BaseException | None]:
-        """The exception is returned, since a future refuses some, such as StopIteration."""
+    def _call_in_thread(self, value: object) -> None:
+        home_loop.set(self.owner.session.loop)
+        with self._surrounded():
+            self.outcome = self._call(value)
+
+    @contextlib.contextmanager
+    def _surrounded(self) -> Iterator[None]:
+        """Enter `around_attempt`, and keep the exception even if that swallows it."""
         around = self.operation.app.around_attempt
-        outcome = None
         try:
             with around(Context(self)) if around else contextlib.nullcontext():
-                outcome = self._call(value)
+                try:
+                    yield
+                except BaseException as error:
+                    self._error = error
+                    raise
         except BaseException as error:
-            return None, error
-        return outcome, None
+            self._error = error
 
     def _raised(self, error: BaseException) -> Settlement:
         return settle.raised(self.operation, self.claim, error, self.owner.session.store.hash_key)
 
     def _conclude(self, settlement: Settlement | None) -> None:
         self._concluding = True
-        del (
-            self._task
-        )  # whose context refers back here; without the cycle, neither waits for the GC
+        # The task's context refers back here. Without the cycle, neither waits for the GC.
+        del self._task
         self.owner.freed(self)
         if settlement is not None:
             Conclusion(self, settlement).send()

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, TypeAlias
 
 from duly.engine.session import Session
-from duly.model.errors import DeclarationError
+from duly.model.errors import DeclarationError, Misuse
 
 LifespanHook: TypeAlias = (
     Callable[..., AbstractAsyncContextManager[Any]] | AbstractAsyncContextManager[Any]
@@ -46,6 +46,7 @@ class Lifespan:
     def __init__(self, make: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
         self._make = make
         self._lock = threading.Lock()
+        self._holder: asyncio.Task[Any] | None = None
         self._entered: dict[int, concurrent.futures.Future[Any]] = {}
 
     async def resources(self, session: Session) -> Any:
@@ -57,10 +58,13 @@ class Lifespan:
                 session.spawn(self._hold(session, entered))
         if entered.done():
             return entered.result()
+        if asyncio.current_task() is self._holder:
+            raise Misuse("lifespan cannot run an operation before it has yielded; defer it instead")
         return await asyncio.shield(asyncio.wrap_future(entered))
 
     async def _hold(self, session: Session, entered: concurrent.futures.Future[Any]) -> None:
         """One task enters and leaves, as task groups and cancel scopes inside the hook require."""
+        self._holder = asyncio.current_task()
         try:
             async with self._make() as resources:
                 entered.set_result(resources)

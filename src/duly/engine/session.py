@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import weakref
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from duly.store.port import Admission, Hint, Refusal, Settlement, Store
 # How far ahead workers load timers. A later due time needs no hint: their poll loads it in time.
 HORIZON = 2 * SECOND
 _CLOSE_SECONDS = 5
+_UNWIND_SECONDS = 2
 
 
 class Session:
@@ -28,6 +30,7 @@ class Session:
         self.endings = Endings(store)
         self.heartbeat = Heartbeat(store.url, lease)
         self.entered = 0  # open `async with app` blocks
+        self.interrupted: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         self.closing = asyncio.Event()
         self._listeners: list[Callable[[Hint], None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -40,8 +43,9 @@ class Session:
 
     def listen(self, listener: Callable[[Hint], None]) -> None:
         """Pass on hints, from this loop and from other connections."""
+        if not self._listeners:
+            self.store.watch(self._hear)
         self._listeners.append(listener)
-        self.store.watch(self._hear)
 
     def unlisten(self, listener: Callable[[Hint], None]) -> None:
         """Undo `listen`."""
@@ -54,15 +58,23 @@ class Session:
         self._hear(hint)
         self.store.announce(hint)
 
+    async def let_unwind(self) -> None:
+        """Give interrupted handlers a moment for their clean-up."""
+        if tasks := set(self.interrupted) - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=_UNWIND_SECONDS)
+            self.interrupted -= tasks
+
     async def close(self) -> None:
         """Finish what is queued, and release the store."""
-        self.closing.set()
         try:
+            await self.let_unwind()
+            self.closing.set()
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)
             await self.admissions.flush()
             await self.settlements.flush()
         finally:
+            self.closing.set()
             for task in self._tasks:
                 task.cancel()
             self.endings.close()

@@ -68,9 +68,7 @@ def lost(operation: "Operation[Any, Any]", claim: Claim, hash_key: bytes) -> Set
     if decision.state is State.DEAD_LETTERED:
         message = f"{MAX_LOSSES} attempts in a row were lost; it may be killing its process"
     error = Error("attempt.lost", message)
-    settlement = _decided(operation, claim, decision, error, hash_key, Event.ATTEMPT_LOST)
-    # The reason keeps the store from taking the old worker's own retry for a repeat of this one.
-    return settlement._replace(data=settlement.data or dumps({"reason": "lost"}))
+    return _decided(operation, claim, decision, error, hash_key, Event.ATTEMPT_LOST)
 
 
 def handed_back(claim: Claim) -> Settlement:

@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from duly.model.errors import Misuse
@@ -15,6 +16,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _EXIT_SECONDS = 5
+# A `def` handler's calls go to the loop of its attempt, which is where `ctx.resources` belong.
+home_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("duly.loop", default=None)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -45,6 +48,7 @@ class _Background:
 # does not close what the two processes share.
 _backgrounds = [_Background()]
 os.register_at_fork(after_in_child=lambda: _backgrounds.append(_Background()))
+os.register_at_fork(after_in_child=lambda: home_loop.set(None))
 
 
 @atexit.register
@@ -56,11 +60,13 @@ def _close_sessions() -> None:
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Block this thread until the coroutine has run. It sees this thread's context variables."""
-    background = _backgrounds[-1]
-    if threading.current_thread() is background.thread:
+    loop = home_loop.get()
+    if loop is None or not loop.is_running():
+        loop = _backgrounds[-1].start()
+    if asyncio._get_running_loop() is loop:
         coroutine.close()
         raise Misuse("a _sync method was called from async code; await the plain method instead")
-    future = asyncio.run_coroutine_threadsafe(coroutine, background.start())
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         return future.result()
     finally:

@@ -85,6 +85,7 @@ class Worker:
             await _within(_HAND_BACK_SECONDS, claimer.quiet)
             for attempt in list(claimer.attempts):
                 attempt.revoke()
+            await claimer.session.let_unwind()
 
     async def drain(self) -> None:
         """Wait until nothing that this worker serves is due, and none of its attempts is running."""

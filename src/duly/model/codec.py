@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails, from_json, to_json
 
 from duly.model.errors import InvalidValue, MalformedValue, ValueTooLarge, Violation
 from duly.model.projection import Projection, leaves
-from duly.model.scrub import scrub
+from duly.model.scrub import scrub, scrub_all
 from duly.model.sensitive import SECRET_TYPES
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Codec(Generic[T]):
         try:
             return self.adapter.validate_json(raw)
         except ValidationError as error:
-            found = violations(error)
+            found = violations(error, self._siblings(lambda: from_json(raw)))
         malformed = any(v.code == "json_invalid" and not v.field for v in found)
         raise (MalformedValue if malformed else InvalidValue)(self._subject, found)
 
@@ -60,7 +60,7 @@ class Codec(Generic[T]):
         try:
             return self.adapter.validate_python(value)
         except ValidationError as error:
-            found = violations(error)
+            found = violations(error, self._siblings(lambda: value))
         raise InvalidValue(self._subject, found)
 
     def encode(self, value: T) -> str:
@@ -80,6 +80,9 @@ class Codec(Generic[T]):
         # Comparing the fields directly is a fifth of the cost of pydantic's own `==`.
         if self._plain and type(value) is self.annotation and vars(copy) == vars(value):
             return raw.decode()
+        if isinstance(value, type(copy)) and type(value) is not type(copy):
+            message = f"must be exactly {type(copy).__name__}; its subclass would not come back"
+            raise InvalidValue(self._subject, [Violation("", "not_storable", message)])
         if copy != value and (changed := list(_differences(value, copy, ""))):
             found = [Violation(field, "not_storable", _NOT_STORABLE) for field in changed]
             raise InvalidValue(self._subject, found[:MAX_VIOLATIONS])
@@ -90,7 +93,7 @@ class Codec(Generic[T]):
         try:
             value: T = self._read(text, by_alias=False, by_name=True)
         except ValidationError as error:
-            found = violations(error)
+            found = violations(error, self._siblings(lambda: from_json(text)))
         else:
             return value
         raise InvalidValue(self._subject, found)
@@ -120,6 +123,11 @@ class Codec(Generic[T]):
             if any(depth > MAX_DEPTH for depth in accumulate(steps)):
                 raise InvalidValue(self._subject, [_too_deep("")])
 
+    def _siblings(self, given: Callable[[], object]) -> Iterator[str]:
+        """A validator may quote any field, and in invalid input no field can be told from another."""
+        if self.projection.needed:
+            yield from leaves(given())
+
     def _dump(self, value: T, *, for_caller: bool = False) -> bytes:
         if not self.projection.has_secret_types:
             return self._write(
@@ -142,19 +150,29 @@ class Codec(Generic[T]):
         return InvalidValue(self._subject, found or [Violation("", "not_storable", _NOT_STORABLE)])
 
 
-def violations(error: ValidationError) -> list[Violation]:
-    """List pydantic's findings without the input that they quote."""
-    return [_violation(found) for found in error.errors(include_url=False)[:MAX_VIOLATIONS]]
+def violations(error: ValidationError, secrets: Iterable[str] = ()) -> list[Violation]:
+    """List pydantic's findings without the input that they quote, or any of `secrets`."""
+    findings = error.errors(include_url=False)[:MAX_VIOLATIONS]
+    # Only messages with a context can hold input; a validator's own message is one of them.
+    quoting = [
+        found
+        for found in findings
+        if found["type"] != "json_invalid" and not _BOUNDS.issuperset(found.get("ctx", ()))
+    ]
+    if quoting:
+        quoted = chain(secrets, leaves([found["input"] for found in quoting]))
+        for found, message in zip(
+            quoting, scrub_all((f["msg"] for f in quoting), quoted), strict=True
+        ):
+            found["msg"] = message
+    return [_violation(found) for found in findings]
 
 
 def _violation(found: ErrorDetails) -> Violation:
     field = scrub(".".join(map(str, found["loc"]))[:_MAX_FIELD], ())
     if found["type"] == "recursion_loop":
         return _too_deep(field)
-    # Only messages with a context can hold input; a validator's own message is one of them.
-    quotes = found["type"] != "json_invalid" and not _BOUNDS.issuperset(found.get("ctx", ()))
-    secrets = leaves(found["input"]) if quotes else ()
-    return Violation(field, found["type"], scrub(found["msg"], secrets))
+    return Violation(field, found["type"], found["msg"])
 
 
 _BOUNDS = frozenset(

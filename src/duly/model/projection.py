@@ -30,12 +30,12 @@ class Projection:
         self._shapes = shapes_of(annotation)
         everything = list(reachable(self._shapes))
         self.has_secret_types = any(shape.secret_type for shape in everything)
-        self._needed = any(shape.mode or shape.open or shape.names for shape in everything)
+        self.needed = any(shape.mode or shape.open or shape.names for shape in everything)
         self._declared = {name for shape in everything for name in shape.fields}
 
     def view(self, text: str, hash_key: bytes) -> str | None:
         """Return the projected JSON, or `None` where it would be the same."""
-        if not self._needed:
+        if not self.needed:
             return None
         walk = _Walk(hash_key)
         projected = walk.visit(json.loads(text), self._shapes, None)

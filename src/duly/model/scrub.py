@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from urllib.parse import quote, quote_plus
 
@@ -13,24 +13,29 @@ _GAP = " [...] "
 _RUN = 8
 # Below this length a secret is matched as a whole word, or "1" would riddle every message.
 _WORD = 4
+_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?:T(\d\d):(\d\d):(\d\d))?")
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:
     """Return `text` without the secrets, within `MAX_TEXT`, and fit for any store."""
-    if len(text) > 2 * MAX_TEXT:  # bounds the work; the last cut comes after the secrets are out
-        text = text[:MAX_TEXT] + _GAP + text[-MAX_TEXT:]
+    return scrub_all([text], secrets)[0]
+
+
+def scrub_all(texts: Iterable[str], secrets: Iterable[str]) -> list[str]:
+    """Scrub many texts in one pass over the secrets."""
+    # This cut bounds the work; the last one comes after the secrets are out.
+    bounded = [_cut(text, 2 * MAX_TEXT) for text in texts]
     spellings = {spelling for secret in set(secrets) if secret for spelling in _spellings(secret)}
-    hidden = bytearray(len(text))
     if spellings:
-        for start, end in _matches(text, spellings):
-            hidden[start:end] = b"\1" * (end - start)
-        text = "".join(
-            REDACTED if is_hidden else "".join(character for character, _ in run)
-            for is_hidden, run in groupby(zip(text, hidden, strict=True), key=lambda pair: pair[1])
-        )
-    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
-    half = (MAX_TEXT - len(_GAP)) // 2
-    return text if len(text) <= MAX_TEXT else text[:half] + _GAP + text[-half:]
+        runs = {run for text in bounded for run in _runs(text)}
+        shared = {run for spelling in spellings for run in runs.intersection(_runs(spelling))}
+        everything = "\n".join(bounded)
+        short = [each for each in spellings if len(each) < _RUN and each in everything]
+        bounded = [_redact(text, shared, short) for text in bounded]
+    storable = (
+        t.encode(errors="backslashreplace").decode().replace("\0", "\\x00") for t in bounded
+    )
+    return [_cut(text, MAX_TEXT) for text in storable]
 
 
 def printable(text: str) -> str:
@@ -43,19 +48,32 @@ def printable(text: str) -> str:
 def _spellings(secret: str) -> set[str]:
     raw = secret.encode(errors="backslashreplace")
     escaped = (repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1])
-    return {secret, secret.upper(), secret.lower(), *escaped, quote(raw), quote_plus(raw)}
+    spellings = {secret, secret.upper(), secret.lower(), *escaped, quote(raw), quote_plus(raw)}
+    if date := _DATE.match(secret):  # as `repr` spells it
+        spellings.add(", ".join(str(int(part)) for part in date.groups() if part))
+    return spellings
 
 
-def _matches(text: str, spellings: set[str]) -> Iterable[tuple[int, int]]:
-    runs = {text[at : at + _RUN] for at in range(len(text) - _RUN + 1)}
-    shared: set[str] = set()
-    for spelling in spellings:
-        if len(spelling) >= _RUN:
-            shared |= runs.intersection(
-                spelling[at : at + _RUN] for at in range(len(spelling) - _RUN + 1)
-            )
-        elif spelling in text:
+def _runs(text: str) -> Iterator[str]:
+    return (text[at : at + _RUN] for at in range(len(text) - _RUN + 1))
+
+
+def _redact(text: str, runs: set[str], short: list[str]) -> str:
+    spans = [(at, at + _RUN) for at, run in enumerate(_runs(text)) if run in runs]
+    for spelling in short:
+        if spelling in text:
             pattern = re.escape(spelling)
             pattern = pattern if len(spelling) >= _WORD else rf"(?<![^\W_]){pattern}(?![^\W_])"
-            yield from (match.span() for match in re.finditer(pattern, text))
-    yield from ((at, at + _RUN) for at in range(len(text)) if text[at : at + _RUN] in shared)
+            spans += (match.span() for match in re.finditer(pattern, text))
+    hidden = bytearray(len(text))
+    for start, end in spans:
+        hidden[start:end] = b"\1" * (end - start)
+    return "".join(
+        REDACTED if is_hidden else "".join(character for character, _ in run)
+        for is_hidden, run in groupby(zip(text, hidden, strict=True), key=lambda pair: pair[1])
+    )
+
+
+def _cut(text: str, most: int) -> str:
+    half = (most - len(_GAP)) // 2
+    return text if len(text) <= most else text[:half] + _GAP + text[-half:]

@@ -57,7 +57,7 @@ class Connection:
         SQLite's own busy handler backs off to 100 ms, and so starves behind a steady writer.
         Short random waits give every process, and every heartbeat, its turn.
         """
-        deadline = None
+        deadline, longest = None, 0.0002
         while True:
             try:
                 return execute(self._raw or self._open(), statement)
@@ -65,7 +65,8 @@ class Connection:
                 deadline = deadline or time.monotonic() + BUSY_SECONDS
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
-            time.sleep(random.uniform(0.0002, 0.002))
+            time.sleep(random.uniform(0, longest))
+            longest = min(longest * 1.1, 0.002)
 
     @contextmanager
     def errors(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """The SQLite store: one file in WAL mode with full sync, shared by any number of processes."""
 
-import asyncio
 import heapq
 import sqlite3
 import weakref
@@ -12,12 +11,14 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from duly.model.errors import Misuse, StoreError
+from duly.store.announcer import Announcer
 from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.sql.base import SqlStore
 from duly.store.sql.reading import SQL as SHARED
 from duly.store.sql.schema import check_version, upgrade
 from duly.store.sql.script import Rows, Script, Statement, fetch, load
 from duly.store.sqlite.admit import admitting
+from duly.store.sqlite.bells import Bells
 from duly.store.sqlite.claim import claiming, renewing
 from duly.store.sqlite.connection import Connection
 from duly.store.sqlite.dialect import SQL, run
@@ -40,6 +41,8 @@ class SqliteStore(SqlStore):
         self._create = create
         self._writer = ConnectionThread(Connection(path, create=create))
         self._reader = ConnectionThread(Connection(path, create=create))
+        self._bells = Bells(path)
+        self._announcer = Announcer(self._bells.ring)
         for thread in (self._writer, self._reader):
             weakref.finalize(self, thread.stop).atexit = False
 
@@ -96,17 +99,14 @@ class SqliteStore(SqlStore):
         await self.transact(fetch("UPDATE duly_meta SET clock_offset = clock_offset + $1", micros))
 
     def watch(self, listener: Callable[[Hint], None] | None) -> None:
-        if listener is None:
-            self._writer.on_change = None
-            return
-        loop = asyncio.get_running_loop()
-        self._writer.on_change = lambda: loop.call_soon_threadsafe(listener, Hint.DUE | Hint.SOON)
-        self._writer.submit(lambda: None)  # the thread may be asleep with no timeout
+        self._bells.listen(listener)
 
     def announce(self, hint: Hint) -> None:
-        """Nothing to do: watchers see the commit itself."""
+        self._announcer.announce(hint)
 
     async def close(self) -> None:
+        self._bells.listen(None)
+        await self._announcer.close()
         await self._reader.close()
         await self._writer.close()
 
