@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import duly
 from tests.support.backends import BACKENDS
+from tests.support.postgres import NotInstalled, PostgresServer, binaries
 
 settings.register_profile(
     "seeded",
@@ -32,6 +33,33 @@ def backend(request):
 @pytest.fixture
 def sqlite_backend(tmp_path):
     return BACKENDS["sqlite"](tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    try:
+        return binaries()
+    except NotInstalled as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres_binaries):
+    """Shared by many tests. One that restarts a server makes its own."""
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_dsn(request):
+    return os.environ.get("DULY_TEST_POSTGRES") or request.getfixturevalue("postgres_server").url
+
+
+@pytest.fixture
+def postgres_backend(postgres_dsn):
+    backend = BACKENDS["postgres"](postgres_dsn)
+    yield backend
+    backend.drop()
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """What a test needs from a store beyond the port: a fresh one, its clock, and its outages."""
 
+import secrets
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+
+import psycopg
 
 from duly.store import open_store
 
@@ -30,4 +33,61 @@ class SqliteBackend:
             process.freeze()
 
 
-BACKENDS = {"sqlite": SqliteBackend}
+class PostgresBackend:
+    """A schema of its own. `url` is for Duly, and `dsn` for plain drivers."""
+
+    def __init__(self, dsn):
+        self.dsn = dsn
+        self.schema = f"test_{secrets.token_hex(6)}"
+        self.url = self.url_through(dsn)
+        self._clock = None
+        self._offset = 0
+
+    def url_through(self, dsn):
+        """The same store, reached another way."""
+        return f"{dsn}{'&' if '?' in dsn else '?'}schema={self.schema}"
+
+    def sql(self, statement, *values):
+        """Run SQL with the store's schema on the search path, and return any rows."""
+        with psycopg.connect(self.dsn, autocommit=True) as connection:
+            connection.execute(f"SET search_path = {self.schema}")
+            cursor = connection.execute(statement, values or None)
+            return cursor.fetchall() if cursor.description else None
+
+    async def advance(self, seconds):
+        """Move the store's clock, for every process that uses it."""
+        if self._clock is None:
+            await (await open_store(self.url)).close()
+            [self._clock] = self.sql(
+                "SELECT pg_get_functiondef(oid), prosrc FROM pg_proc WHERE oid = %s::regproc",
+                f"{self.schema}.now",
+            )
+        definition, body = self._clock
+        self._offset += round(seconds * 1e6)
+        self.sql(definition.replace(body, f"{body.rstrip().rstrip(';')} + {self._offset}"))
+
+    @contextmanager
+    def unavailable(self):
+        """Nobody can write to the store within the block."""
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = %s", self.schema)
+        lock = f"LOCK {', '.join(f'{self.schema}.{name}' for (name,) in tables)} IN EXCLUSIVE MODE"
+        with psycopg.connect(self.dsn) as connection:
+            # Giving way early keeps the server from ending a writer to break a deadlock.
+            while True:
+                with suppress(psycopg.errors.LockNotAvailable):
+                    connection.execute(f"SET LOCAL lock_timeout = 100; {lock}")
+                    break
+                connection.rollback()
+            yield
+
+    def freeze(self, process):
+        """Stop a process, and wait for the writes that it had sent."""
+        process.freeze()
+        with self.unavailable():
+            pass
+
+    def drop(self):
+        self.sql(f"SET lock_timeout = '30s'; DROP SCHEMA IF EXISTS {self.schema} CASCADE")
+
+
+BACKENDS = {"sqlite": SqliteBackend, "postgres": PostgresBackend}

@@ -1,0 +1,178 @@
+"""A throwaway PostgreSQL server, for the tests, the drill and the benchmark."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+PATIENCE = 60
+
+# Not in the checkout, which `nobody` may be unable to enter.
+_CONDA_PREFIX = Path(tempfile.gettempdir(), f"duly-postgresql-{os.getuid()}")
+
+
+class NotInstalled(Exception):
+    """A program cannot be had. The message says how to get it."""
+
+
+@functools.cache
+def binaries():
+    """The folder of `initdb`, `postgres` and `psql`, which are installed if they are missing."""
+    if found := _find():
+        return found
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test processes install once
+        output = "" if _find() else _install()
+    if found := _find():
+        return found
+    raise NotInstalled(
+        "no PostgreSQL server: install one (`apt-get install postgresql`, `brew install "
+        f"postgresql`), or set DULY_TEST_POSTGRES to the URL of a scratch database\n{output}"
+    )
+
+
+def _find():
+    folders = []
+    if initdb := shutil.which("initdb"):
+        folders.append(Path(initdb).resolve().parent)
+    if shutil.which("pg_config"):
+        folders.append(Path(_run("pg_config", "--bindir").stdout.strip()))
+    folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    if _CONDA_PREFIX.exists() and _CONDA_PREFIX.stat().st_uid == os.getuid():
+        folders.append(_CONDA_PREFIX / "bin")
+    return next((folder for folder in folders if (folder / "postgres").exists()), None)
+
+
+def _install():
+    if os.geteuid() == 0 and shutil.which("apt-get"):
+        _run("apt-get", "update")
+        command = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y")
+    elif shutil.which("micromamba"):
+        command = ("micromamba", "create", "-y", "-p", _CONDA_PREFIX, "-c", "conda-forge")
+    else:
+        return ""
+    return _run(*command, "postgresql").stdout[-1000:]
+
+
+def _run(*command, **options):
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Daemon(contextlib.AbstractContextManager):
+    """A server in a private folder, on a free loopback port. Under root it runs as `nobody`."""
+
+    process = None
+
+    def __enter__(self):
+        # A short path, since a socket's may not be longer than about 100 bytes.
+        self.folder = Path(tempfile.mkdtemp(prefix="duly-pg-", dir="/tmp"))
+        self.log = self.folder / "log"
+        self._how = {"cwd": self.folder, "stdin": subprocess.DEVNULL}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        try:
+            self.prepare()
+            self._start_on_a_free_port()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop(immediate=True)
+        finally:
+            shutil.rmtree(self.folder)
+
+    def _start_on_a_free_port(self):
+        for last in (False, False, True):  # another process may take the port first
+            self.port = free_port()
+            try:
+                return self.start()
+            except ChildProcessError:
+                if last:
+                    raise
+        return None
+
+    def write(self, name, text):
+        """Make a file in the folder that only the server may read."""
+        path = self.folder / name
+        path.write_text(text)
+        path.chmod(0o600)
+        os.chown(path, self.folder.stat().st_uid, -1)
+        return path
+
+    def start(self):
+        """Return once it takes connections."""
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, **self._how)
+        deadline = time.monotonic() + PATIENCE
+        while not self.ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise ChildProcessError(
+                    f"the server did not start:\n{self.log.read_text()[-2000:]}"
+                )
+            time.sleep(0.02)
+
+    def stop(self, immediate=False):
+        """Return once it is gone. An immediate stop is as a crash: the next start recovers."""
+        if self.process:
+            self.process.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
+            self.process.wait()
+
+    def restart(self, immediate=False):
+        self.stop(immediate)
+        self.start()
+
+
+class PostgresServer(Daemon):
+    """Trusts the superuser `postgres`, and asks every other role on TCP for its password.
+
+    `settings` are those of postgresql.conf. `folder` is also the socket directory.
+    """
+
+    def __init__(self, *, fsync=False, **settings):
+        self.settings = {"fsync": "on" if fsync else "off", "max_connections": 200} | settings
+
+    @property
+    def url(self):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+
+    def prepare(self):
+        initdb = [binaries() / "initdb", "data", "-U", "postgres", "-A", "trust", "--no-sync"]
+        done = _run(*initdb, "--encoding=UTF8", "--locale=C", **self._how)
+        if done.returncode:
+            raise ChildProcessError(f"initdb failed:\n{done.stdout}")
+        self.write(
+            "data/pg_hba.conf",
+            "local all all trust\n"
+            "host all postgres 127.0.0.1/32 trust\n"
+            "host all all 127.0.0.1/32 scram-sha-256\n",
+        )
+
+    def command(self):
+        settings = {"listen_addresses": "127.0.0.1", "port": self.port} | self.settings
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        return [binaries() / "postgres", "-D", "data", "-k", self.folder, *options]
+
+    def ready(self):
+        where = ("-h", self.folder, "-p", str(self.port), "-U", "postgres")
+        return _run(binaries() / "pg_isready", *where).returncode == 0
