@@ -22,6 +22,7 @@ from duly.model.errors import (
     WrongState,
 )
 from duly.model.journal import Record
+from duly.model.limit import Limit
 from duly.model.retry import Retry
 from duly.model.sensitive import Sensitive
 from duly.model.signals import Fail, Reject, RetryAfter
@@ -40,6 +41,7 @@ __all__ = [
     "Failed",
     "Handle",
     "InvalidValue",
+    "Limit",
     "Misuse",
     "NotFound",
     "Operation",

@@ -1,6 +1,7 @@
 """Admission: checks values, and stores new operations before anyone is told that they exist."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from duly.engine.batcher import MAX_BYTES, MAX_ITEMS
@@ -8,12 +9,15 @@ from duly.engine.context import current_attempt
 from duly.engine.session import Session
 from duly.model.caller import Caller
 from duly.model.dead_letter import DeadLetter
-from duly.model.errors import Error
+from duly.model.errors import Error, Misuse
 from duly.model.ids import new_id
+from duly.model.limit import lane
 from duly.store.port import Admission, Claim, Refusal
 
 if TYPE_CHECKING:
     from duly.engine.operation import Operation
+
+log = logging.getLogger("duly.attempt")
 
 
 def prepare(
@@ -44,7 +48,28 @@ def prepare(
         correlation_id,
         causation_id,
         inline,
+        operation.serial_by and _lane(operation, operation.serial_by, text, hash_key),
     )
+
+
+def _lane(
+    operation: "Operation[Any, Any]", key_of: Callable[[Any], object], text: str, hash_key: bytes
+) -> str | None:
+    """The key is taken twice, from the value as a handler will get it, to catch one that varies."""
+    subject = f'serial_by of "{operation.name}"'
+    try:
+        keys = [key_of(operation.values.decode(text)) for _ in range(2)]
+    except Exception as error:  # its message may quote the value
+        raise Misuse(
+            f"{subject} raised {type(error).__name__}; it must return a key, or None, for every value"
+        ) from error
+    try:
+        first, second = (lane(key, hash_key) for key in keys)
+    except Misuse as error:
+        raise Misuse(f"{subject} returned no usable key: {error}") from None
+    if first != second:
+        raise Misuse(f"{subject} gave two keys for one value; compute the key from the value alone")
+    return first
 
 
 async def admit(session: Session, admissions: Sequence[Admission]) -> list[Refusal | None]:
@@ -84,6 +109,11 @@ def follow_up(
             message=error.message,
         )
         text, view = follower.values.encode(letter), None
+    try:
+        its_lane = follower.serial_by and _lane(follower, follower.serial_by, text or "", hash_key)
+    except Misuse as problem:  # there is no caller to refuse, and the follow-up must not be lost
+        log.error("the follow-up of %s runs without a key: %s", claim.id, problem)
+        its_lane = None
     return Admission(
         new_id(),
         follower.name,
@@ -95,4 +125,5 @@ def follow_up(
         view,
         correlation_id=claim.correlation_id or claim.id,
         causation_id=claim.id,
+        lane=its_lane,
     )

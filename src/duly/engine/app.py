@@ -78,7 +78,8 @@ class App:
         `deferred` says how its `route` ("POST /invoices") runs it. `retry` is a `Retry`, or `None`
         for one attempt; `timeout` bounds each attempt, at an hour by default. Workers serve it by
         `queue`, and higher `priority` (0 to 3) first. `on_dead_letter` is an operation to defer
-        when its attempts run out.
+        when its attempts run out. Operations for which `serial_by(value)` gives one key run one at
+        a time, in the order admitted. `limit` is a `Limit` on this type, across all workers.
         """
         check_name(name, 'the name in @app.operation("...")')
 

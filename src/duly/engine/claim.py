@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from duly.engine.settle import dumps
 from duly.model.errors import StoreError
 from duly.model.retry import is_last_try
 from duly.model.time import SECOND
-from duly.store.port import Claim, Served, Settlement
+from duly.store.port import Claim, Hint, Served, Settlement
 
 if TYPE_CHECKING:
     from duly.engine.operation import Operation
@@ -27,6 +27,7 @@ MAX_CLAIM = 1000
 _LEAST_HALF = 100
 _STARTS_PER_TURN = 50
 _PAUSE_AFTER_ERROR = 0.25
+_TIMER_SLACK = 0.001  # a loop's timer may ring this much early
 
 
 class Claimer:
@@ -52,7 +53,15 @@ class Claimer:
         self.quiet.set()
         self._stuck = stuck
         self._operations = operations
-        self._served = [Served(name) for name in operations]
+        self._served = [_served(operation) for operation in operations.values()]
+        self._spacings = {served.type: served.spacing for served in self._served if served.spacing}
+        self.pauses: dict[str, int] = {}  # how long each type's last claim kept the next one off
+        # Whether the next in a lane may be of a type that only other workers serve.
+        self._shares_lanes = any(
+            other.serial_by and name not in operations
+            for app in {operation.app for operation in operations.values()}
+            for name, other in app.operations.items()
+        )
         self._slots = self._free = slots
         # Many slots are claimed in halves: the store fetches one while the loop runs the other.
         self._most = min(max(slots // 2, _LEAST_HALF), MAX_CLAIM)
@@ -110,6 +119,8 @@ class Claimer:
             for claim in claims:
                 if claim.losses and not claim.lost and is_last_try(claim.losses):
                     self._last_try = claim
+            if self._spacings:
+                self._pace(claims)
             resting = not self._starting
             self._starting += ((claim, asked_at) for claim in claims)
             if resting:
@@ -118,6 +129,18 @@ class Claimer:
                 self._wake.set()
         elif was_quiet and not self._wake.is_set():
             self.idle.set()
+
+    def _pace(self, claims: list[Claim]) -> None:
+        """Claim again as soon as the rate of each type that has just started allows it."""
+        started = Counter(claim.type for claim in claims if not claim.lost)
+        for name in started.keys() & self._spacings.keys():
+            pause = self.pauses[name] = started[name] * self._spacings[name]
+            self.session.loop.call_later(pause / SECOND + _TIMER_SLACK, self._resume)
+
+    def _resume(self) -> None:
+        self._wake.set()
+        if not self._free and not self._stopping:
+            self.session.store.announce(Hint.DUE)
 
     def _start_some(self) -> None:
         """Start a few in each turn of the loop, so that the next claim is under way meanwhile."""
@@ -142,8 +165,16 @@ class Claimer:
         if attempt.claim is self._last_try:
             self._last_try = None
             self._wake.set()
-        elif self._behind:
+        elif self._behind or attempt.operation.takes_turns:
             self._wake.set()
+        if self._shares_lanes and attempt.operation.serial_by:
+            self.session.hint(Hint.DUE)
 
     def stuck(self, reason: str) -> None:
         self._stuck(reason)
+
+
+def _served(operation: "Operation[Any, Any]") -> Served:
+    if (limit := operation.limit) is None:
+        return Served(operation.name)
+    return Served(operation.name, limit.running, limit.burst, limit.spacing)

@@ -12,7 +12,7 @@ from duly.engine.admit import prepare
 from duly.engine.attempt import Attempt
 from duly.engine.session import Session
 from duly.model.caller import Caller
-from duly.model.errors import StoreError, StoreUnavailable, ended
+from duly.model.errors import Misuse, StoreError, StoreUnavailable, ended
 from duly.model.states import State
 from duly.model.time import SECOND
 from duly.store.port import Admission, Claim, Settlement
@@ -55,6 +55,11 @@ class _Request:
 
 async def execute(operation: "Operation[Any, O]", text: str, caller: Caller) -> Execution[O]:
     """Admit an encoded value as running, run its handler, and return once the ending is stored."""
+    if operation.takes_turns:
+        raise Misuse(
+            f'"{operation.name}" cannot run inline, since it must wait its turn under serial_by '
+            "or limit; defer it, and wait for the handle's result"
+        )
     session = await operation.app.session()
     request = _Request(session, await operation.app.resources(session))
     lease = round(session.heartbeat.lease * SECOND)

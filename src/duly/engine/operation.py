@@ -54,6 +54,9 @@ class Operation(Generic[V, O]):
         self.deferred = options.get("deferred", False)
         self.retry = options.get("retry", Retry()) or ONCE
         self.priority = options.get("priority", 0)
+        self.serial_by = options.get("serial_by")
+        self.limit = options.get("limit")
+        self.takes_turns = self.serial_by is not None or self.limit is not None
         self.on_dead_letter = options.get("on_dead_letter")
         self.values: Codec[V] = Codec(handler.value_type, f'the value of "{name}"')
         self.outcomes: Codec[O] = Codec(handler.outcome_type, f'the outcome of "{name}"')

@@ -1,11 +1,14 @@
 """The options of an operation, checked when it is declared."""
 
+import inspect
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from duly.engine.handler import Handler
 from duly.model.dead_letter import DeadLetter
 from duly.model.errors import DeclarationError
+from duly.model.limit import Limit
 from duly.model.retry import Retry
 from duly.model.route import Route
 from duly.model.time import Duration
@@ -25,6 +28,8 @@ class Options(TypedDict, total=False):
     timeout: Duration
     queue: str
     priority: int
+    serial_by: Callable[[Any], object] | None
+    limit: Limit | None
     on_dead_letter: "Operation[Any, Any] | None"
 
 
@@ -52,6 +57,7 @@ def check_options(options: Options, handler: Handler) -> None:
     priority = options.get("priority", 0)
     if type(priority) is not int or not 0 <= priority <= 3:
         raise DeclarationError("priority must be 0, 1, 2 or 3, where 3 runs first")
+    _check_waiting(options)
     if (follower := options.get("on_dead_letter")) is not None:
         takes = getattr(getattr(follower, "handler", None), "value_type", None)
         if takes not in (handler.value_type, DeadLetter):
@@ -59,6 +65,21 @@ def check_options(options: Options, handler: Handler) -> None:
                 "on_dead_letter must be an operation whose value is "
                 f"{handler.value_type.__name__} or duly.DeadLetter"
             )
+
+
+def _check_waiting(options: Options) -> None:
+    key, limit = options.get("serial_by"), options.get("limit")
+    if key is not None and (not callable(key) or inspect.iscoroutinefunction(key)):
+        raise DeclarationError(
+            "serial_by must be a plain function from value to key, such as lambda value: value.account"
+        )
+    if not isinstance(limit, Limit | None):
+        raise DeclarationError("limit must be duly.Limit(running=..., per_second=...)")
+    if (key or limit) and options.get("route") and not options.get("deferred"):
+        raise DeclarationError(
+            "its route would run it inline, where it cannot wait for serial_by or limit; "
+            "add deferred=True, and let callers send Prefer: wait=N for the outcome"
+        )
 
 
 def read_route(text: str, handler: Handler) -> Route:

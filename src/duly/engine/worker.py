@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from duly.engine.claim import Claimer
@@ -88,13 +88,18 @@ class Worker:
             await claimer.session.let_unwind()
 
     async def drain(self) -> None:
-        """Wait until nothing that this worker serves is due, and none of its attempts is running."""
+        """Wait until this worker finds nothing that it may start, and runs no attempt."""
         claimer = self._claimer
         claimer.idle.clear()
         while not claimer.idle.is_set():
             await claimer.quiet.wait()
             claimer.wake()
             await _within(0.01, claimer.idle)
+
+    @property
+    def pauses(self) -> Mapping[str, int]:
+        """For Duly's own packages: the microseconds that each rate asked for after its last start."""
+        return self._claimer.pauses
 
     def _hear(self, hint: Hint) -> None:
         if Hint.DUE in hint:

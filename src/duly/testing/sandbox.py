@@ -27,11 +27,13 @@ class Sandbox:
         self._slots = slots
         self._undo = ExitStack()
         self._entered = False
+        self._openings: dict[str, int] = {}  # when each type's rate allows its next start
 
     def __enter__(self) -> Self:
         folder = self._undo.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         self._undo.enter_context(self.app.using(f"sqlite:///{Path(folder, 'duly.db')}"))
         self._entered = True
+        self._openings = {}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,25 +51,36 @@ class Sandbox:
             self.__exit__()
 
     async def drain(self) -> None:
-        """Run everything that is due, and whatever that defers."""
-        await self._store()  # outside the block this would drain the app's real store
+        """Run everything that is due, and whatever that defers, as far as rates allow."""
+        store = await self._store()  # outside the block this would drain the app's real store
         async with self.app.worker(self._slots) as worker:
             await worker.drain()
+        now = await store.now()
+        self._openings |= {name: now + pause for name, pause in worker.pauses.items()}
 
     async def advance(self, duration: Duration) -> None:
         """Move the store's clock forward. Nothing runs until the next `drain`."""
         await (await self._store()).advance_clock(round(to_seconds(duration, "duration") * SECOND))
 
     async def finish(self) -> None:
-        """Drain, and jump the clock over every delay and retry wait, until nothing is left."""
+        """Drain, and jump the clock over every delay, retry wait and rate, until nothing is left."""
         store, types = await self._store(), list(self.app.operations)
-        for _ in range(_MOST_JUMPS):
+        jumps = 0
+        while jumps < _MOST_JUMPS:
             await self.drain()
             upcoming = await store.upcoming(types, MAX_SECONDS * SECOND, 1)
-            if upcoming.timers:
-                await store.advance_clock(upcoming.timers[0][1] - upcoming.now)
-            elif not await self._waiting(types):
+            if not upcoming.timers and not await self._waiting(types):
                 return
+            due = upcoming.timers[0][1] if upcoming.timers else None
+            paced = min(self._openings, key=self._openings.__getitem__, default=None)
+            if paced is not None and (due is None or self._openings[paced] < due):
+                due = self._openings.pop(
+                    paced
+                )  # follows a start, so a long queue is no endless one
+            else:
+                jumps += 1
+            if due is not None and due > upcoming.now:
+                await store.advance_clock(due - upcoming.now)
         raise Misuse(
             f"operations still wait after {_MOST_JUMPS} jumps of the clock; "
             "for work that never ends, use advance and drain"
