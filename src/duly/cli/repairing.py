@@ -1,5 +1,6 @@
 """The commands that mend: `cancel`, `replay` and `migrate`."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
 from duly.cli.terminal import say, show_json
 from duly.model.errors import Misuse, WrongState
 from duly.model.states import State
+from duly.store import schema_sql
 
 commands = typer.Typer()
 
@@ -71,8 +73,17 @@ def replay(
 
 
 @commands.command()
-def migrate(spec: AppOption = None, store: StoreOption = None) -> None:
+def migrate(
+    sql: Annotated[
+        bool, typer.Option("--sql", help="Print PostgreSQL's statements for a DBA; run nothing.")
+    ] = False,
+    spec: AppOption = None,
+    store: StoreOption = None,
+) -> None:
     """Create the store, or bring its schema up to date."""
     app = load_app(spec, store)
+    if sql:
+        print(schema_sql(app.store or os.environ.get("DULY_STORE") or "postgresql://"))
+        return
     complete(app, app.session())
     print("the store is up to date")

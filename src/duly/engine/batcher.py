@@ -7,12 +7,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from duly.model.errors import StoreUnavailable
+from duly.store.port import Contended
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 MAX_ITEMS = 10_000
 MAX_BYTES = 16 * 1024 * 1024
+# How long one caller waits for what someone's open transaction holds.
+CONTENDED_SECONDS = 30
+_PARTS = 16
+_LONGEST_PAUSE = 0.25
 
 
 class Receiver(Protocol[Answer]):
@@ -35,6 +40,10 @@ class Batcher(Generic[Item, Answer]):
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Entry[Item, Answer]] = deque()
         self._pump: asyncio.Task[None] | None = None
+        self._aside: set[asyncio.Task[None]] = set()
+        self._retrying = asyncio.Semaphore(
+            2
+        )  # so that waiting for locks never takes every connection
 
     def submit(self, items: Sequence[Item], size: int) -> "asyncio.Future[list[Answer]]":
         """Queue items of about `size` bytes. Cancelling the future disturbs no other caller."""
@@ -51,6 +60,8 @@ class Batcher(Generic[Item, Answer]):
         """Wait until everything queued has its answer."""
         while self._waiting or (self._pump is not None and not self._pump.done()):
             await asyncio.wait([self._prime()])
+        while self._aside:
+            await asyncio.wait(self._aside)
 
     def _prime(self) -> "asyncio.Task[None]":
         """The end of `asyncio.run` cancels the pump, perhaps with items queued or before it began."""
@@ -79,7 +90,7 @@ class Batcher(Generic[Item, Answer]):
                 batch.append(entry)
         return batch
 
-    async def _deliver(self, batch: list[_Entry[Item, Answer]]) -> None:
+    async def _deliver(self, batch: list[_Entry[Item, Answer]], waited: float = 0) -> None:
         try:
             answers = await self._send([item for items, _, _ in batch for item in items])
         except asyncio.CancelledError:
@@ -90,6 +101,17 @@ class Batcher(Generic[Item, Answer]):
             # Those still queued would each wait as long again, and callers are owed a bounded wait.
             _fail([*batch, *self._waiting], error)
             self._waiting.clear()
+        except Contended as error:
+            if waited >= CONTENDED_SECONDS:
+                _fail(batch, StoreUnavailable(str(error)))
+                return
+            step = -(-len(batch) // _PARTS)
+            for at in range(0, len(batch), step):
+                task = self._loop.create_task(
+                    self._apart(batch[at : at + step], len(batch), waited)
+                )
+                self._aside.add(task)
+                task.add_done_callback(self._aside.discard)
         except Exception as error:
             if len(batch) == 1:
                 _fail(batch, error)
@@ -102,6 +124,17 @@ class Batcher(Generic[Item, Answer]):
                 if not future.done():
                     future.set_result(answers[at : at + len(items)])
                 at += len(items)
+
+    async def _apart(self, part: list[_Entry[Item, Answer]], of: int, waited: float) -> None:
+        """Send part of a batch that met a lock, beside the pump so that no other caller waits."""
+        if of > 1:
+            await self._deliver(part)
+            return
+        began = self._loop.time()
+        await asyncio.sleep(min(waited / 4 + 0.005, _LONGEST_PAUSE))
+        async with self._retrying:
+            if not part[0][2].done():
+                await self._deliver(part, waited + self._loop.time() - began)
 
 
 def _fail(batch: list[_Entry[Item, Answer]], error: Exception) -> None:

@@ -1,7 +1,24 @@
 """The store port and its implementations. A driver is imported only when its URL is opened."""
 
+from importlib.util import find_spec
+
 from duly.model.errors import Misuse
 from duly.store.port import Store
+
+_KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "postgres": "postgres"}
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """Return the kind of store and what follows `://`. A `+driver`, as SQLAlchemy has, is ignored."""
+    scheme, separator, rest = url.strip().partition("://")
+    if separator and (kind := _KINDS.get(scheme.lower().partition("+")[0])):
+        return kind, rest
+    # The rest of a URL may hold a password.
+    found = f"begins with {scheme[:20]}://" if separator else "has no scheme"
+    raise Misuse(
+        f"the store URL {found}; use sqlite:///relative.db, sqlite:////absolute.db "
+        "or postgresql://user:password@host/database"
+    )
 
 
 async def open_store(url: str, *, create: bool = True) -> Store:
@@ -9,11 +26,23 @@ async def open_store(url: str, *, create: bool = True) -> Store:
 
     With `create=False` nothing is made or changed, and a missing store is an error.
     """
-    scheme, separator, rest = url.partition("://")
-    if separator and scheme.lower() == "sqlite":
+    kind, rest = split_url(url)
+    if kind == "sqlite":
         from duly.store.sqlite import open_sqlite
 
         return await open_sqlite(rest, create=create)
-    # The rest of a URL may hold a password.
-    found = f"begins with {scheme[:20]}://" if separator else "has no scheme"
-    raise Misuse(f"the store URL {found}; use sqlite:///relative.db or sqlite:////absolute.db")
+    if find_spec("asyncpg") is None:
+        raise Misuse("PostgreSQL needs asyncpg; install Duly with its extra, as duly[postgres]")
+    from duly.store.postgres.store import open_postgres
+
+    return await open_postgres(rest, create=create)
+
+
+def schema_sql(url: str) -> str:
+    """Return the statements that make a new PostgreSQL store, without connecting to it."""
+    from duly.store.postgres import address, schema
+
+    kind, rest = split_url(url)
+    if kind != "postgres":
+        raise Misuse("--sql is for PostgreSQL; give its URL with --store, such as postgresql://")
+    return schema.script(address.Address.parse(rest))

@@ -12,11 +12,18 @@ from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
 from typing import NamedTuple, Protocol
 
+from duly.model.errors import StoreError
 from duly.model.journal import Record
 from duly.model.states import Event, State
 
 # Ranks 0 to 3 are priorities. An operation that one more loss would end waits at this rank.
 LAST_TRY = 4
+
+
+class Contended(StoreError):
+    """Part of a call met someone else's lock, and none of it was applied. Try its items apart."""
+
+    code = "store.contended"
 
 
 class Key(NamedTuple):

@@ -1,0 +1,1 @@
+"""The PostgreSQL store. Only `store`, `pool` and `listener` need asyncpg."""

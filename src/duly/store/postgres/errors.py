@@ -1,0 +1,43 @@
+"""Puts any PostgreSQL driver's errors into Duly's words, by their SQLSTATE."""
+
+from duly.model.errors import StoreError, StoreUnavailable
+from duly.store.port import Contended
+
+# A lock timeout, a deadlock, a race within a statement, or a repeat that met its first call.
+_CONTENDED = ("55P03", "40P01", "40001", "23505")
+_UNAVAILABLE = {
+    "08": "check that the server is running, and its address",
+    "53100": "free some disk space on the server",
+    "53": "the server is short of resources; check max_connections",
+    "57": "the server is starting, stopping or has ended the call",
+    "58": "check the server's disks",
+    "25006": "it is read-only; point the URL at the primary",
+    "25P03": "the server ended a transaction that was idle for too long",
+}
+_REFUSED = {
+    "28": "check the user and password in the URL",
+    "3D000": "create the database, or check its name in the URL",
+    "42501": "grant the right, or have a DBA run the output of `duly migrate --sql`",
+    "42704": "check the options in the URL",
+}
+
+
+def sqlstate(error: BaseException) -> str:
+    """Return the server's code for an error, or "" where the server did not raise it."""
+    return str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")
+
+
+def explain(error: BaseException, label: str = "the PostgreSQL store") -> StoreError:
+    """Return Duly's error for a driver's. The server's DETAIL may quote data, and is left out."""
+    code = sqlstate(error) or "08"
+    cause = str(error).partition("\n")[0] or "no answer in time"
+    if code in _CONTENDED:
+        return Contended(f"{label} met another transaction ({cause}); end that one, and try again")
+    for kind, verb, remedies in (
+        (StoreUnavailable, "is unavailable", _UNAVAILABLE),
+        (StoreError, "refused", _REFUSED),
+    ):
+        for prefix, remedy in remedies.items():
+            if code.startswith(prefix):
+                return kind(f"{label} {verb} ({cause}): {remedy}")
+    return StoreError(f"{label} refused a statement: {cause}")

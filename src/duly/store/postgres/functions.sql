@@ -1,0 +1,330 @@
+-- The hot paths, installed after the last migration. As functions they take one round trip from any
+-- driver, and keep their plans behind a pooler. A batch arrives as one array for each column, or
+-- NULL where the whole column is. `patience` bounds a shared batch's wait for a lock.
+--
+-- The queue swings between empty and huge faster than statistics follow. USING INDEXES stands for
+-- the planner settings that leave only index scans and nested loops, whatever the statistics say.
+
+-- name: admit
+CREATE OR REPLACE FUNCTION duly.admit(
+    patience text, ids uuid[], types text[], queues text[], priorities integer[], owners text[],
+    role_lists text[], texts text[], views text[], delays bigint[], ats bigint[],
+    correlations uuid[], causations uuid[], inlines boolean[], lanes text[], names text[],
+    digests text[], fingerprints text[], ttls bigint[]
+) RETURNS TABLE (place bigint, verdict text, holder text) LANGUAGE plpgsql USING INDEXES AS $$
+DECLARE
+    clock bigint := duly.now();
+    here bigint := pg_current_xact_id()::text::bigint;
+    -- Those that an earlier call stored, whose reply was lost.
+    stored uuid[] := ARRAY(SELECT id FROM duly.operations WHERE id = ANY(ids));
+    refused bigint;
+BEGIN
+    IF patience IS NOT NULL THEN
+        PERFORM set_config('lock_timeout', patience, true);
+    END IF;
+    IF digests IS NOT NULL THEN
+        DELETE FROM duly.keys WHERE digest = ANY(digests) AND expires_at <= clock;
+        INSERT INTO duly.keys (digest, fingerprint, operation_id, ttl)
+        SELECT a.digest, a.fingerprint, a.id, a.ttl
+        FROM unnest(ids, digests, fingerprints, ttls) WITH ORDINALITY a (id, digest, fingerprint, ttl, n)
+        WHERE a.digest IS NOT NULL AND a.id <> ALL(stored)
+        ORDER BY a.digest COLLATE "C", a.n
+        ON CONFLICT DO NOTHING;
+    END IF;
+    IF lanes IS NOT NULL THEN
+        INSERT INTO duly.nudges SELECT DISTINCT lane FROM unnest(lanes) lane WHERE lane IS NOT NULL;
+    END IF;
+
+    WITH allowed AS MATERIALIZED (
+        SELECT a.*, CASE WHEN a.at IS NULL THEN clock + a.delay ELSE greatest(a.at, clock) END AS due
+        FROM unnest(ids, types, queues, priorities, owners, role_lists, texts, views, delays, ats,
+                    correlations, causations, inlines, lanes, names, digests)
+             a (id, type, queue, priority, owner, roles, value, value_view, delay, at,
+                correlation_id, causation_id, inline, lane, reference, digest)
+        WHERE a.id <> ALL(stored)
+          AND (a.digest IS NULL
+               OR a.id = (SELECT k.operation_id FROM duly.keys k WHERE k.digest = a.digest))
+    ), queued AS (
+        INSERT INTO duly.pending (id, due, position, fence, sequence, attempt, rank, parked, state,
+                                  type, lane, turn, reference, key)
+        SELECT id, due, here, inline::int, 1 + inline::int, inline::int, priority, lane IS NOT NULL,
+               CASE WHEN inline THEN 'running' ELSE 'accepted' END, type, lane,
+               CASE WHEN lane IS NOT NULL THEN nextval('duly.turns') END, reference, digest
+        FROM allowed
+        ON CONFLICT (reference) WHERE reference IS NOT NULL DO NOTHING
+        RETURNING id, reference
+    ), new AS MATERIALIZED (
+        SELECT * FROM allowed
+        WHERE reference IS NULL OR id IN (SELECT id FROM queued WHERE reference IS NOT NULL)
+    ), operations AS (
+        INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
+                                     correlation_id, causation_id, lane, value_view, value)
+        SELECT id, clock, priority, inline, type, queue, owner, roles,
+               correlation_id, causation_id, lane, value_view, value
+        FROM new
+    ), records AS (
+        INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event)
+        SELECT id, here, clock, CASE WHEN NOT inline THEN due END, 1, NULL, 'operation.accepted'
+        FROM new
+        UNION ALL
+        SELECT id, here, clock, NULL, 2, 1, 'attempt.started' FROM new WHERE inline
+    )
+    SELECT cardinality(ids) - cardinality(stored) - count(*) INTO refused FROM new;
+
+    IF refused > 0 THEN
+        -- A key does not outlive the refusal of its own admission over a reference.
+        DELETE FROM duly.keys k USING unnest(ids, digests) a (id, digest)
+        WHERE k.digest = a.digest AND k.operation_id = a.id
+          AND NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = a.id);
+        FOR place, verdict, holder IN
+            SELECT a.n - 1,
+                   CASE WHEN k.digest IS NULL THEN 'duplicate'
+                        WHEN k.fingerprint = a.fingerprint THEN 'replayed' ELSE 'conflict' END,
+                   coalesce(k.operation_id, p.id)::text
+            FROM unnest(ids, digests, fingerprints, names) WITH ORDINALITY
+                 a (id, digest, fingerprint, reference, n)
+            LEFT JOIN duly.keys k ON k.digest = a.digest
+            LEFT JOIN duly.pending p ON p.reference = a.reference
+            WHERE NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = a.id)
+        LOOP
+            IF holder IS NULL THEN
+                RAISE serialization_failure USING MESSAGE = 'what stood in the way has just gone';
+            END IF;
+            RETURN NEXT;
+        END LOOP;
+    END IF;
+END $$;
+
+-- name: promote
+CREATE OR REPLACE FUNCTION duly.promote() RETURNS void LANGUAGE plpgsql USING INDEXES AS $$
+DECLARE
+    lanes text[];
+BEGIN
+    PERFORM pg_advisory_xact_lock('duly.nudges'::regclass::oid::int, 0);
+    WITH taken AS (
+        DELETE FROM duly.nudges WHERE ctid = ANY(ARRAY(SELECT ctid FROM duly.nudges LIMIT 100000))
+        RETURNING lane
+    )
+    SELECT array_agg(DISTINCT lane) INTO lanes FROM taken;
+    UPDATE duly.pending SET parked = false
+    WHERE id = ANY(ARRAY(
+        SELECT (SELECT p.id FROM duly.pending p WHERE p.lane = name AND p.parked ORDER BY p.turn LIMIT 1)
+        FROM unnest(lanes) name
+        WHERE NOT EXISTS (SELECT FROM duly.pending p WHERE p.lane = name AND NOT p.parked)
+    ));
+END $$;
+
+-- name: claim
+CREATE OR REPLACE FUNCTION duly.claim(
+    room integer, lease bigint, note text, last_try boolean,
+    types text[], most_running integer[], bursts integer[], spacings bigint[]
+) RETURNS TABLE (
+    id text, type text, priority smallint, fence integer, sequence integer, attempt integer,
+    failures integer, losses smallint, inline boolean, lost boolean, owner text, roles text,
+    correlation_id text, causation_id text, value text, value_view text
+) LANGUAGE plpgsql USING INDEXES SET lock_timeout = '2s' AS $$
+#variable_conflict use_column
+DECLARE
+    clock bigint;
+    head record;
+    wanted integer;
+    taken integer;
+    paced integer[];
+BEGIN
+    IF EXISTS (SELECT FROM duly.nudges) THEN
+        PERFORM duly.promote();
+    END IF;
+    clock := duly.now();
+
+    RETURN QUERY
+    WITH lapsed AS MATERIALIZED (
+        SELECT id FROM duly.pending WHERE state = 'running' AND due <= clock AND type = ANY(types)
+        ORDER BY due LIMIT room FOR UPDATE SKIP LOCKED
+    ), seized AS (
+        UPDATE duly.pending p SET fence = p.fence + 1, due = clock + lease
+        FROM lapsed WHERE p.id = lapsed.id RETURNING p.*
+    )
+    SELECT p.id::text, p.type COLLATE "default", o.priority, p.fence, p.sequence, p.attempt,
+           p.failures, p.losses, o.inline, true, o.owner, o.roles, o.correlation_id::text,
+           o.causation_id::text, o.value, o.value_view
+    FROM seized p JOIN duly.operations o ON o.id = p.id;
+    GET DIAGNOSTICS taken = ROW_COUNT;
+    room := room - taken;
+
+    FOR head IN
+        SELECT s.*, r.rank::smallint
+        FROM unnest(types, most_running, bursts, spacings) WITH ORDINALITY
+             s (type, running, burst, spacing, n),
+             generate_series(0, 4) r (rank),
+             LATERAL (
+                 SELECT p.due FROM duly.pending p
+                 WHERE p.type = s.type AND p.rank = r.rank AND p.due <= clock
+                   AND p.state <> 'running' AND NOT p.parked
+                 ORDER BY p.due LIMIT 1
+             ) oldest
+        ORDER BY r.rank DESC, oldest.due
+    LOOP
+        EXIT WHEN room <= 0;
+        wanted := CASE WHEN head.rank = 4 THEN last_try::int ELSE room END;
+        IF head.running IS NOT NULL OR head.burst IS NOT NULL THEN
+            -- Whoever holds this lock is using the limit at this moment.
+            CONTINUE WHEN NOT pg_try_advisory_xact_lock('duly.paces'::regclass::oid::int, hashtext(head.type));
+            IF head.running IS NOT NULL THEN
+                wanted := least(wanted, head.running - (
+                    SELECT count(*) FROM duly.pending WHERE state = 'running' AND type = head.type
+                ));
+            END IF;
+            IF head.burst IS NOT NULL THEN
+                CONTINUE WHEN paced[head.n] IS NULL
+                    AND EXISTS (SELECT FROM duly.paces WHERE type = head.type AND next_at > clock);
+                wanted := least(wanted, head.burst - coalesce(paced[head.n], 0));
+            END IF;
+        END IF;
+        CONTINUE WHEN wanted <= 0;
+
+        RETURN QUERY
+        WITH picked AS MATERIALIZED (
+            SELECT id, due FROM duly.pending
+            WHERE type = head.type AND rank = head.rank AND due <= clock
+              AND state <> 'running' AND NOT parked
+            ORDER BY due LIMIT wanted FOR UPDATE SKIP LOCKED
+        ), started AS (
+            UPDATE duly.pending p
+            SET state = 'running', due = clock + lease, fence = p.fence + 1,
+                sequence = p.sequence + 1, attempt = p.attempt + 1,
+                position = greatest(p.position, (SELECT pg_current_xact_id()::text::bigint))
+            FROM picked WHERE p.id = picked.id
+            RETURNING p.id, p.position, p.fence, p.sequence, p.attempt, p.failures, p.losses, picked.due
+        ), records AS (
+            INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event, data)
+            SELECT id, position, clock, due, sequence, attempt, 'attempt.started', note FROM started
+        )
+        SELECT p.id::text, head.type, o.priority, p.fence, p.sequence, p.attempt,
+               p.failures, p.losses, o.inline, false, o.owner, o.roles, o.correlation_id::text,
+               o.causation_id::text, o.value, o.value_view
+        FROM started p JOIN duly.operations o ON o.id = p.id;
+        GET DIAGNOSTICS taken = ROW_COUNT;
+
+        room := room - taken;
+        last_try := last_try AND NOT (head.rank = 4 AND taken > 0);
+        IF head.burst IS NOT NULL AND taken > 0 THEN
+            paced[head.n] := coalesce(paced[head.n], 0) + taken;
+            INSERT INTO duly.paces VALUES (head.type, clock + paced[head.n] * head.spacing)
+            ON CONFLICT ON CONSTRAINT paces_pkey DO UPDATE SET next_at = excluded.next_at;
+        END IF;
+    END LOOP;
+END $$;
+
+-- name: renew
+-- A row that someone has locked is being settled, so it is neither waited for nor reported lost.
+CREATE OR REPLACE FUNCTION duly.renew(lease bigint, ids uuid[], fences integer[])
+RETURNS SETOF bigint LANGUAGE plpgsql USING INDEXES AS $$
+DECLARE
+    clock bigint := duly.now();
+BEGIN
+    UPDATE duly.pending SET due = clock + lease
+    WHERE id = ANY(ARRAY(
+        SELECT p.id FROM unnest(ids, fences) a (id, fence),
+        LATERAL (SELECT id, state FROM duly.pending WHERE id = a.id AND fence = a.fence
+                 FOR UPDATE SKIP LOCKED) p
+        WHERE p.state = 'running'
+    ));
+    RETURN QUERY
+    SELECT a.n - 1 FROM unnest(ids, fences) WITH ORDINALITY a (id, fence, n)
+    WHERE a.fence IS DISTINCT FROM (SELECT p.fence FROM duly.pending p WHERE p.id = a.id);
+END $$;
+
+-- name: settle
+-- Returns the settlements that this call did not apply, and whether an earlier call had.
+CREATE OR REPLACE FUNCTION duly.settle(
+    patience text, terminals boolean[], ids uuid[], fences integer[], sequences integer[],
+    attempts integer[], states text[], events text[], outcomes text[], views text[], notes text[],
+    errors text[], causes text[], cause_notes text[], delays bigint[], ats bigint[],
+    ranks integer[], failure_counts integer[], loss_counts integer[]
+) RETURNS TABLE (place bigint, repeated boolean) LANGUAGE plpgsql USING INDEXES AS $$
+DECLARE
+    clock bigint := duly.now();
+    here bigint := pg_current_xact_id()::text::bigint;
+    applied bigint[];
+BEGIN
+    IF patience IS NOT NULL THEN
+        PERFORM set_config('lock_timeout', patience, true);
+    END IF;
+    WITH batch AS MATERIALIZED (
+        SELECT DISTINCT ON (a.id, a.fence) a.*, a.sequence + 1 + (a.cause IS NOT NULL)::int AS last
+        FROM unnest(terminals, ids, fences, sequences, attempts, states, events, outcomes, views,
+                    notes, errors, causes, cause_notes, delays, ats, ranks, failure_counts,
+                    loss_counts) WITH ORDINALITY
+             a (terminal, id, fence, sequence, attempt, state, event, outcome, outcome_view, data,
+                error, cause, cause_data, delay, at, rank, failures, losses, n)
+        ORDER BY a.id, a.fence, a.n
+    ), ended AS (
+        DELETE FROM duly.pending p USING batch b WHERE b.terminal AND p.id = b.id AND p.fence = b.fence
+        RETURNING b.*, greatest(p.position, here) AS position, p.attempt AS made, p.lane, p.key
+    ), moved AS (
+        UPDATE duly.pending p
+        SET state = b.state, fence = p.fence + 1, sequence = b.last, rank = b.rank,
+            failures = b.failures, losses = b.losses, error = b.error,
+            position = greatest(p.position, here),
+            due = CASE WHEN b.at IS NULL THEN clock + b.delay ELSE greatest(b.at, clock) END
+        FROM batch b WHERE NOT b.terminal AND p.id = b.id AND p.fence = b.fence
+        RETURNING b.*, p.position, p.due
+    ), done AS (
+        SELECT n, id, position, NULL::bigint AS due, last, attempt, event, data, cause, cause_data
+        FROM ended
+        UNION ALL
+        SELECT n, id, position, due, last, attempt, event, data, cause, cause_data FROM moved
+    ), records AS (
+        INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event, data)
+        SELECT id, position, clock, NULL, last - 1, attempt, cause, cause_data
+        FROM done WHERE cause IS NOT NULL
+        UNION ALL
+        SELECT id, position, clock, due, last, attempt, event, data FROM done
+    ), endings AS (
+        INSERT INTO duly.endings (id, ended_at, attempt, state, error, outcome_view, outcome)
+        SELECT id, clock, made, state, error, outcome_view, outcome FROM ended
+    ), nudges AS (
+        INSERT INTO duly.nudges SELECT DISTINCT lane FROM ended WHERE lane IS NOT NULL
+    ), keys AS (
+        UPDATE duly.keys k SET expires_at = clock + k.ttl
+        FROM ended e WHERE e.key IS NOT NULL AND k.digest = e.key
+    )
+    SELECT coalesce(array_agg(n), '{}') INTO applied FROM done;
+
+    IF cardinality(applied) < cardinality(ids) THEN
+        RETURN QUERY
+        SELECT a.n - 1, 1 + (a.cause IS NOT NULL)::int = (
+            SELECT count(*) FROM duly.journal j
+            WHERE j.operation_id = a.id AND j.sequence IN (a.sequence + 1, a.sequence + 2)
+              AND j.attempt IS NOT DISTINCT FROM a.attempt
+              AND CASE j.sequence - (a.cause IS NOT NULL)::int - a.sequence
+                      WHEN 0 THEN j.event = a.cause AND j.data IS NOT DISTINCT FROM a.cause_data
+                      WHEN 1 THEN j.event = a.event AND j.data IS NOT DISTINCT FROM a.data
+                  END
+        )
+        FROM unnest(ids, sequences, attempts, events, notes, causes, cause_notes) WITH ORDINALITY
+             a (id, sequence, attempt, event, data, cause, cause_data, n)
+        WHERE a.n <> ALL(applied);
+    END IF;
+END $$;
+
+-- name: upcoming
+-- The first row holds the clock alone.
+CREATE OR REPLACE FUNCTION duly.upcoming(types text[], horizon bigint, most integer)
+RETURNS TABLE (operation_id text, due_at bigint) LANGUAGE plpgsql USING INDEXES AS $$
+DECLARE
+    clock bigint := duly.now();
+BEGIN
+    due_at := clock;
+    RETURN NEXT;
+    RETURN QUERY
+    SELECT soon.id::text, soon.due
+    FROM unnest(types) name, generate_series(0, 4) r (rank),
+         LATERAL (
+             SELECT p.id, p.due FROM duly.pending p
+             WHERE p.type = name AND p.rank = r.rank AND p.due > clock AND p.due <= clock + horizon
+               AND p.state <> 'running' AND NOT p.parked
+             ORDER BY p.due LIMIT most
+         ) soon
+    ORDER BY soon.due, soon.id LIMIT most;
+END $$;

@@ -1,0 +1,123 @@
+"""Connections to PostgreSQL, direct or through a pooler, opened when they are needed."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import asyncpg
+
+from duly.model.errors import Misuse, StoreUnavailable
+from duly.store.postgres.address import Address
+from duly.store.postgres.errors import explain
+
+T = TypeVar("T")
+Connection: TypeAlias = "asyncpg.Connection[Any]"
+
+CALL_SECONDS = 10
+DRIVER_ERRORS = (
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    OSError,
+)
+
+
+async def connect(address: Address, name: str, *, prepared: bool) -> Connection:
+    """Open one connection. Named prepared statements do not survive a pooler."""
+    try:
+        return await asyncpg.connect(
+            address.dsn,
+            timeout=CALL_SECONDS,
+            statement_cache_size=100 if prepared else 0,
+            max_cached_statement_lifetime=0,
+            server_settings={"application_name": name},
+        )
+    except asyncpg.ClientConfigurationError as error:
+        raise Misuse(f"the URL of {address.label} cannot be used: {error}") from None
+    except ValueError:  # its text may quote a piece of the password
+        raise Misuse(
+            "the store URL cannot be read; use postgresql://user:password@host:5432/db"
+        ) from None
+
+
+class Pool:
+    """Lends connections, and drops any that comes back in doubt.
+
+    asyncpg's own pool spends a task on each release, and waits on the network to cancel a call,
+    which is unbounded when the server has gone silent.
+    """
+
+    def __init__(self, address: Address, size: int, name: str, setup: str = "") -> None:
+        self.direct = False  # whether a connection stays with one server process
+        self._address = address
+        self._name = name
+        self._setup = setup
+        self._room = asyncio.Semaphore(size)
+        self._idle: list[Connection] = []
+        self._closed = False
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Connection]:
+        """Lend a connection. A transaction left open on it is rolled back by closing it."""
+        async with self._room:
+            connection = await self._take()
+            reusable = False
+            try:
+                yield connection
+                reusable = True
+            except asyncpg.PostgresError:
+                reusable = True  # the server answered, so the connection is in a known state
+                raise
+            finally:
+                if connection.is_closed():
+                    self.forget()  # the server has restarted, most likely
+                elif reusable and not self._closed and not connection.is_in_transaction():
+                    self._idle.append(connection)
+                else:
+                    connection.terminate()
+
+    async def call(
+        self, work: Callable[[Connection], Awaitable[T]], repeat: Callable[[], bool] = lambda: True
+    ) -> T:
+        """Do some work in bounded time, and once more if the connection broke and `repeat` allows."""
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                try:
+                    async with self.borrow() as connection:
+                        return await work(connection)
+                except DRIVER_ERRORS as error:
+                    if not isinstance(explain(error), StoreUnavailable) or not repeat():
+                        raise
+                self.forget()
+                async with self.borrow() as connection:
+                    return await work(connection)
+        except DRIVER_ERRORS as error:
+            if isinstance(error, TimeoutError):
+                self.forget()
+            raise explain(error, self._address.label) from None
+
+    def forget(self) -> None:
+        """Close the idle connections."""
+        while self._idle:
+            self._idle.pop().terminate()
+
+    def close(self) -> None:
+        """Close the idle connections, and each other one as it comes back."""
+        self._closed = True
+        self.forget()
+
+    async def _take(self) -> Connection:
+        if self._closed:
+            raise StoreUnavailable("the store is closed; use the app inside `async with app`")
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():
+                return connection
+        connection = await connect(self._address, self._name, prepared=self.direct)
+        if self.direct and self._setup:
+            try:
+                await connection.execute(self._setup)
+            except BaseException:
+                connection.terminate()
+                raise
+        return connection

@@ -1,0 +1,113 @@
+-- One migration under each name. Times are microseconds since 1970.
+
+-- name: 1
+CREATE TABLE duly.meta (version integer NOT NULL, hash_key text NOT NULL);
+INSERT INTO duly.meta
+VALUES (0, encode(sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())
+                         || uuid_send(gen_random_uuid())), 'hex'));
+
+CREATE FUNCTION duly.now() RETURNS bigint LANGUAGE sql VOLATILE
+AS 'SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint';
+CREATE VIEW duly.clock AS SELECT duly.now() AS now;
+
+-- One row for each operation ever admitted.
+CREATE TABLE duly.operations (
+    id uuid PRIMARY KEY,
+    created_at bigint NOT NULL,
+    priority smallint NOT NULL,
+    inline boolean NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    queue text NOT NULL,
+    owner text NOT NULL,
+    roles text,
+    correlation_id uuid,
+    causation_id uuid,
+    lane text,
+    value_view text,
+    value text
+);
+CREATE INDEX operations_type ON duly.operations (type, id);
+CREATE INDEX operations_chain ON duly.operations (correlation_id) WHERE correlation_id IS NOT NULL;
+
+-- One narrow row for each unfinished operation. While it runs, `due` is the end of its lease.
+-- Every row dies twice, so it is vacuumed by the count of dead rows, at full speed.
+CREATE TABLE duly.pending (
+    id uuid PRIMARY KEY,
+    due bigint NOT NULL,
+    position bigint NOT NULL,  -- of its last journal record
+    fence integer NOT NULL,
+    sequence integer NOT NULL,
+    attempt integer NOT NULL,
+    failures integer NOT NULL DEFAULT 0,
+    losses smallint NOT NULL DEFAULT 0,
+    rank smallint NOT NULL,
+    parked boolean NOT NULL,  -- waits behind another in its lane
+    state text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
+    lane text COLLATE "C",
+    turn bigint,
+    reference text COLLATE "C",
+    key text COLLATE "C",
+    error text
+) WITH (
+    autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false
+);
+CREATE INDEX pending_waiting ON duly.pending (type, rank, due) WHERE state <> 'running' AND NOT parked;
+CREATE INDEX pending_leases ON duly.pending (due) WHERE state = 'running';
+CREATE INDEX pending_retries ON duly.pending (id) WHERE state = 'retry_scheduled';
+CREATE INDEX pending_parked ON duly.pending (lane, turn) WHERE parked;
+CREATE UNIQUE INDEX pending_heads ON duly.pending (lane) WHERE lane IS NOT NULL AND NOT parked;
+CREATE UNIQUE INDEX pending_references ON duly.pending (reference) WHERE reference IS NOT NULL;
+
+-- Whatever joins or leaves a lane names it here, in the same commit, and the next claim promotes.
+-- So admitting takes no lock on a lane, and no open transaction can stall one or be overlooked.
+CREATE TABLE duly.nudges (lane text COLLATE "C" NOT NULL)
+WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+CREATE SEQUENCE duly.turns;
+
+-- One row for each operation that has ended.
+CREATE TABLE duly.endings (
+    id uuid PRIMARY KEY,
+    ended_at bigint NOT NULL,
+    attempt integer NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    error text,
+    outcome_view text,
+    outcome text
+);
+CREATE INDEX endings_state ON duly.endings (state, id) WHERE state <> 'completed';
+
+-- `position` is the ID of the writing transaction, or the position of the operation's record
+-- before if that is higher. Below a snapshot's xmin, no more can appear.
+CREATE TABLE duly.journal (
+    operation_id uuid NOT NULL,
+    position bigint NOT NULL,
+    at bigint NOT NULL,
+    due bigint,
+    sequence integer NOT NULL,
+    attempt integer,
+    event text NOT NULL,
+    data text,
+    PRIMARY KEY (operation_id, sequence)
+);
+CREATE INDEX journal_position ON duly.journal (position);
+
+CREATE TABLE duly.keys (
+    digest text COLLATE "C" PRIMARY KEY,
+    fingerprint text NOT NULL,
+    operation_id uuid NOT NULL,
+    ttl bigint,
+    expires_at bigint  -- set when its operation ends
+);
+
+-- When a rate-limited type may next be claimed.
+CREATE TABLE duly.paces (type text PRIMARY KEY, next_at bigint NOT NULL);
+
+CREATE TABLE duly.documents (
+    kind text COLLATE "C" NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    body text NOT NULL,
+    version integer NOT NULL,
+    PRIMARY KEY (kind, name)
+);

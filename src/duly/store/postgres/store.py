@@ -1,0 +1,192 @@
+"""The PostgreSQL store: a schema of its own, in a database that any number of machines share."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from duly.model.errors import StoreError
+from duly.store.announcer import Announcer
+from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
+from duly.store.postgres import calls, schema
+from duly.store.postgres.address import Address
+from duly.store.postgres.listener import channel, listen
+from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
+from duly.store.sql.base import SqlStore
+from duly.store.sql.reading import SQL as SHARED
+from duly.store.sql.schema import check_version
+from duly.store.sql.script import Rows, Script, Statement, drive_async, fetch
+
+log = logging.getLogger("duly.store")
+
+T = TypeVar("T")
+
+CONNECTIONS = 8
+HANDLER_CONNECTIONS = 16
+# How long a shared batch waits for a lock before its items are tried apart.
+_PATIENCE = "25ms"
+# A prepared statement keeps its plan, which may date from when its table was empty.
+_SETUP = "SET enable_seqscan = off; SET jit = off"
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; "
+    f"SET LOCAL idle_in_transaction_session_timeout = '{CALL_SECONDS}s'"
+)
+_SURVEY = """
+SELECT pg_backend_pid(), current_database(), current_setting('synchronous_commit'),
+       current_setting('server_version_num')::int
+"""
+_TABLES = """
+SELECT c.relname FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = 'meta'
+WHERE n.nspname = $1
+"""
+_OLDEST_SERVER = 14
+
+
+class PostgresStore(SqlStore):
+    """Each hot path is one statement, and so one round trip and one commit."""
+
+    def __init__(self, address: Address, url: str) -> None:
+        self.url = url
+        self.address = address
+        self.dsn, self.schema = address.dsn, address.schema
+        self.database = ""
+        self.hash_key = b""
+        self.translate = lru_cache(maxsize=512)(address.translate)
+        self._pool = Pool(address, CONNECTIONS, "duly", _SETUP)
+        self._handlers = Pool(address, HANDLER_CONNECTIONS, "duly-handler")
+        self._name = secrets.token_hex(8)
+        self._announcer = Announcer(self._notify)
+        self._listening: asyncio.Task[None] | None = None
+
+    async def open(self, create: bool) -> None:
+        """Learn what is at the other end, and bring the schema up to date."""
+        if await self._pool.call(partial(self._prepare, create)):
+            self._pool.direct = self._handlers.direct = True
+            self._pool.forget()
+
+    async def _prepare(self, create: bool, connection: Connection) -> bool:
+        """Return whether the connection is direct. A pooler makes up the process ID it reports."""
+        [(pid, self.database, synchronous, version)] = await connection.fetch(_SURVEY)
+        if version < _OLDEST_SERVER * 10_000:
+            raise StoreError(f"Duly needs PostgreSQL {_OLDEST_SERVER} or newer; upgrade the server")
+        if synchronous == "off":
+            log.warning(
+                "synchronous_commit is off: a server crash can lose acknowledged operations"
+            )
+        if await self._version(connection, create) < len(schema.MIGRATIONS):
+            async with connection.transaction(isolation="read_committed"):
+                await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", self.schema)
+                if not await connection.fetch(_TABLES, self.schema):
+                    await connection.execute(schema.create_schema(self.address))
+                found = await self._version(connection, create)  # someone may have been first
+                if found < len(schema.MIGRATIONS):
+                    await connection.execute("\n".join(schema.statements(self.address, found)))
+                    await self._version(connection, create)
+        return bool(pid == connection.get_server_pid())
+
+    async def _version(self, connection: Connection, create: bool) -> int:
+        version, key = 0, ""
+        if await connection.fetchval(_TABLES, self.schema):
+            [(version, key)] = await connection.fetch(self.translate(SHARED["meta"]))
+        check_version(version, len(schema.MIGRATIONS), self.address.label, create=create)
+        self.hash_key = bytes.fromhex(key)
+        return version
+
+    def borrow(self) -> AbstractAsyncContextManager[Connection]:
+        """Lend a connection for a handler's transaction. Duly's own never wait for these."""
+        return self._handlers.borrow()
+
+    async def transact(self, script: Script[T]) -> T:
+        begun = False
+
+        async def work(connection: Connection) -> T:
+            nonlocal begun
+            await connection.execute(_BEGIN)
+            begun = True  # a script cannot be started twice
+            result = await self._drive(script, connection)
+            await connection.execute("COMMIT")
+            return result
+
+        return await self._pool.call(work, lambda: not begun)
+
+    async def select(self, sql: str, *parameters: Any) -> Rows:
+        return await self._alone(lambda: fetch(sql, *parameters))
+
+    def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
+        return calls.admitting(admissions, None)
+
+    def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
+        return calls.settling(settlements, None)
+
+    async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
+        return await self._alone(lambda: calls.admitting(admissions, _PATIENCE))
+
+    async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
+        if any(settlement.follow_up for settlement in settlements):
+            return await self.transact(calls.settling(settlements, _PATIENCE))
+        return await self._alone(lambda: calls.settling(settlements, _PATIENCE))
+
+    async def claim(
+        self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool
+    ) -> list[Claim]:
+        return await self._alone(lambda: calls.claiming(served, count, lease, data, last_try))
+
+    async def renew(self, leases: Sequence[tuple[str, int]], lease: int) -> list[bool]:
+        return await self._alone(lambda: calls.renewing(leases, lease))
+
+    async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
+        (_, now), *timers = await self.select(calls.UPCOMING, list(types), horizon, limit)
+        return Upcoming(now, [(operation_id, due) for operation_id, due in timers])
+
+    def watch(self, listener: Callable[[Hint], None] | None) -> None:
+        if self._listening is not None:
+            self._listening.cancel()
+        if listener is not None and self._pool.direct:  # a pooler keeps no LISTEN
+            work = listen(self.address, self._name, listener)
+            self._listening = asyncio.create_task(work, context=contextvars.Context())
+
+    def announce(self, hint: Hint) -> None:
+        self._announcer.announce(hint)
+
+    async def close(self) -> None:
+        try:
+            if self._listening is not None:
+                self._listening.cancel()
+                await asyncio.wait([self._listening])
+            await self._announcer.close()
+        finally:
+            self._pool.close()
+            self._handlers.close()
+
+    async def _notify(self, hint: Hint) -> None:
+        """Sent apart from the commit, since NOTIFY holds a server-wide lock while it commits."""
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(1):
+                payload = f"{hint.value} {self._name}"
+                await self.select("SELECT pg_notify($1, $2)", channel(self.address), payload)
+
+    async def _alone(self, script: Callable[[], Script[T]]) -> T:
+        """Run a script of one statement, which commits by itself and is safe to repeat."""
+        return await self._pool.call(lambda connection: self._drive(script(), connection))
+
+    async def _drive(self, script: Script[T], connection: Connection) -> T:
+        async def execute(statement: Statement) -> Any:
+            return await connection.fetch(self.translate(statement.sql), *statement.parameters)
+
+        return await drive_async(script, execute)
+
+
+async def open_postgres(location: str, *, create: bool) -> PostgresStore:
+    """Open the store named by what follows `postgresql://`."""
+    store = PostgresStore(Address.parse(location), f"postgresql://{location}")
+    try:
+        await store.open(create)
+    except BaseException:
+        await store.close()
+        raise
+    return store
