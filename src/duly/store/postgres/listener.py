@@ -35,7 +35,7 @@ async def listen(address: Address, own: str, listener: Callable[[Hint], None]) -
             connection = await connect(address, "duly-listen", prepared=True)
             try:
                 lost = asyncio.Event()
-                connection.add_termination_listener(lambda _, lost=lost: lost.set())  # type: ignore[misc]
+                connection.add_termination_listener(lambda _, lost=lost: lost.set())
                 async with asyncio.timeout(CHECK_SECONDS):
                     await connection.add_listener(channel(address), heard)
                 listener(Hint.DUE | Hint.SOON)  # for whatever was missed

@@ -31,7 +31,9 @@ HANDLER_CONNECTIONS = 16
 # How long a shared batch waits for a lock before its items are tried apart.
 _PATIENCE = "25ms"
 # A prepared statement keeps its plan, which may date from when its table was empty.
-_SETUP = "SET enable_seqscan = off; SET jit = off"
+_SETUP = (
+    "SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed'"
+)
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; "
     f"SET LOCAL idle_in_transaction_session_timeout = '{CALL_SECONDS}s'"
