@@ -3,14 +3,19 @@
 import argparse
 import importlib
 
-SUITES = ("sqlite",)
+SUITES = ("sqlite", "postgres", "growth", "soak")
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
 parser.add_argument("--runs", type=int, default=5, help="alternating runs for each median")
+parser.add_argument(
+    "--scale", type=float, default=1, help="multiplies counts and durations; 0.02 is a quick check"
+)
 arguments = parser.parse_args()
+if arguments.runs < 1 or not 0 < arguments.scale <= 100:
+    parser.error("--runs must be at least 1, and --scale above 0 and at most 100")
 for name in arguments.suites or SUITES:
     if name not in SUITES:
         parser.error(f"there is no suite {name!r}; the suites are {', '.join(SUITES)}")
     print(f"\n## {name}\n\n| measure | result | goal |\n|---|---|---|", flush=True)
-    importlib.import_module(f"bench.{name}").main(arguments.runs)
+    importlib.import_module(f"bench.{name}").main(arguments.runs, arguments.scale)

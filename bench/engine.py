@@ -11,24 +11,17 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from bench.jobs import Job, Timer, app, noop, timer
-from bench.method import TEXT, isolated, percentile, ratio_row, row
+from bench.method import BULK, PAUSE, TEXT, call_rate, isolated, percentile, ratio_row, row, scaled
 
 SLOTS = 1000
-BULK = 1000
+TIMER_GAP = 0.005
 
 
 async def enqueue(store: str, callers: int, count: int) -> float:
     """`defer` calls a second, from so many concurrent callers."""
-
-    async def call() -> None:
-        for n in range(count // callers):
-            await noop.defer(Job(n=n, text=TEXT))
-
     app.store = store
     async with app:
-        began = time.perf_counter()
-        await asyncio.gather(*(call() for _ in range(callers)))
-        return count / (time.perf_counter() - began)
+        return await call_rate(lambda n: noop.defer(Job(n=n, text=TEXT)), callers, count)
 
 
 async def bulk(store: str, count: int, delay: timedelta | None = None) -> float:
@@ -79,38 +72,51 @@ async def wait_for_worker(store: str) -> None:
     await (await noop.defer(Job(n=0, text=TEXT))).result(timeout=300)
 
 
-async def lateness(store: str) -> list[float]:
-    """Milliseconds from due time to handler for 1,000 timers over 5 s, set by another process."""
+async def start_latency(store: str, count: int) -> float:
+    """Median milliseconds from the call of `defer` to the handler's start in a running worker."""
+    app.store = store
+    async with app:
+        handles = []
+        for _ in range(count):
+            await asyncio.sleep(PAUSE)
+            handles.append(await timer.defer(Timer(due=time.time())))
+        return percentile([(await handle.result(timeout=30)).millis for handle in handles], 0.5)
+
+
+async def lateness(store: str, count: int) -> list[float]:
+    """Milliseconds from due time to handler for timers 5 ms apart, set by another process."""
     app.store = store
     async with app:
         first = time.time() + 0.1
         handles = []
-        for due in (first + n * 0.005 for n in range(1000)):
+        for due in (first + n * TIMER_GAP for n in range(count)):
             at = datetime.fromtimestamp(due, UTC)
             handles.append(await timer.defer(Timer(due=at.timestamp()), at=at))
-        await asyncio.sleep(first + 5 - time.time())
+        await asyncio.sleep(first + count * TIMER_GAP - time.time())
         return [(await handle.result(timeout=30)).millis for handle in handles]
 
 
-def report_timers_and_idling(store: str, runs: int) -> None:
+def report_timers_and_idling(store: str, runs: int, scale: float) -> None:
     """Print how punctual a worker is, and what it costs to leave one running."""
+    count = scaled(1000, scale, 100)
     with worker_process(store) as worker:
-        late = [isolated(lateness, store) for _ in range(runs)]
+        late = [isolated(lateness, store, count) for _ in range(runs)]
         p50, p99 = (percentile([percentile(run, f) for run in late], 0.5) for f in (0.5, 0.99))
         early = sum(millis < 0 for run in late for millis in run)
         result = f"{early} early; {p50:.1f} ms late at p50, {p99:.1f} ms at p99"
-        row("1,000 timers over 5 s", result, "none early, 10 ms at p99", not early and p99 <= 10)
-        time.sleep(3)
-        share = worker.cpu_percent(interval=15)
+        measure = f"{count:,} timers over {count * TIMER_GAP:g} s"
+        row(measure, result, "none early, 10 ms at p99", not early and p99 <= 10)
+        time.sleep(3 * scale)
+        share = worker.cpu_percent(interval=max(15 * scale, 1))
         row("idle worker", f"{share:.2f}% of a core", "under 1%", share < 1)
 
 
-def report_backlog(store: str, empty: str, runs: int, count: int) -> None:
-    """Print what a million operations due next week cost a worker."""
-    isolated(bulk, store, 1_000_000, timedelta(weeks=1))
+def report_backlog(store: str, empty: str, runs: int, count: int, waiting: int) -> None:
+    """Print what so many operations due next week cost a worker."""
+    isolated(bulk, store, waiting, timedelta(weeks=1))
     pairs = [(fill_and_drain(store, count), fill_and_drain(empty, count)) for _ in range(runs)]
     loaded, plain = (percentile(rates, 0.5) for rates in zip(*pairs, strict=True))
-    ratio_row("drain beside a million due next week", loaded, plain, "without them", 0.8)
+    ratio_row(f"drain beside {waiting:,} due next week", loaded, plain, "without them", 0.8)
     isolated(bulk, store, count)
     with worker_process(store) as worker:
         size = worker.memory_info().rss / 2**20

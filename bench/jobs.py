@@ -30,3 +30,8 @@ async def noop(value: Job) -> None:
 @app.operation("timer")
 async def timer(value: Timer) -> Lateness:
     return Lateness(millis=(time.time() - value.due) * 1000)
+
+
+@app.operation("serial", serial_by=lambda value: value.text)
+async def serial(value: Job) -> None:
+    pass

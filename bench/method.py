@@ -3,12 +3,48 @@
 import asyncio
 import inspect
 import multiprocessing
+import os
 import statistics
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
+from bench import UVLOOP
+
 TEXT = "x" * 80  # with its field names, a job is about 100 bytes of JSON
+BULK = 1000
+# Between the jobs whose start is timed, so that each finds the worker idle.
+PAUSE = 0.015
+
+
+def scaled(count: int, scale: float, unit: int = BULK) -> int:
+    """So large a part of a count, in whole units and at least one."""
+    return max(round(count * scale / unit), 1) * unit
+
+
+@contextmanager
+def on_uvloop() -> Iterator[None]:
+    """Give uvloop to the processes that are started within."""
+    os.environ[UVLOOP] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[UVLOOP]
+
+
+async def call_rate(call: Callable[[int], Awaitable[Any]], callers: int, count: int) -> float:
+    """Calls a second, when so many concurrent callers share `count` of them."""
+    share = count // callers
+
+    async def caller() -> None:
+        for n in range(share):
+            await call(n)
+
+    began = time.perf_counter()
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    return share * callers / (time.perf_counter() - began)
 
 
 def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
