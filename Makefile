@@ -2,13 +2,19 @@ PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: run test lint bench lock
+ROUNDS ?= 100
+SEED ?= $(shell date +%s)
+
+.PHONY: run test drill lint bench lock
 
 run: .venv/run.installed  ## Serve the example app on SQLite
 	exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
 
-test: .venv/dev.installed  ## Run every test
+test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL or DULY_TEST_POSTGRES
 	$(BIN)/pytest -n 3 $(ARGS)
+
+drill: .venv/dev.installed  ## Move money through kills, freezes and database restarts
+	DRILL_ROUNDS=$(ROUNDS) DRILL_SEED=$(SEED) $(BIN)/pytest -q -s --timeout=0 tests/drill -k applied_once $(ARGS)
 
 lint: .venv/dev.installed  ## Check style, types and layers
 	$(BIN)/ruff check .

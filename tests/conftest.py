@@ -74,6 +74,25 @@ async def app(store_url):
     await app.close()
 
 
+# These only translate, and are slow. Their other files run on every store.
+_SQLITE_ONLY = (
+    "cli/test_loading.py",
+    "cli/test_requesting.py",
+    "cli/test_serving.py",
+    "web/test_binding.py",
+    "web/test_openapi.py",
+    "web/test_server.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def needless(item):
+        store = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        return store not in (None, "sqlite") and item.path.as_posix().endswith(_SQLITE_ONLY)
+
+    items[:] = [item for item in items if not needless(item)]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -1,9 +1,11 @@
 """Short ways to say the port's calls."""
 
+from contextlib import suppress
+
 from duly.model.ids import new_id
 from duly.model.states import TRANSITIONS, State
 from duly.model.time import SECOND
-from duly.store.port import Admission, Served, Settlement
+from duly.store.port import Admission, Contended, Served, Settlement
 
 # Long enough that only `backend.advance`, and never a slow machine, lets one pass.
 HOUR = 3600 * SECOND
@@ -18,6 +20,13 @@ async def admit(store, count=1, **fields):
     batch = [admission(**fields) for _ in range(count)]
     assert await store.admit(batch) == [None] * count
     return ids(batch)
+
+
+async def persistently(call, batch):
+    """Repeat a call that met another's lock, as the engine does."""
+    while True:
+        with suppress(Contended):
+            return await call(batch)
 
 
 async def claim(store, count=100, served=("job",), last_try=True):
@@ -40,7 +49,7 @@ def settlement(held, state=State.COMPLETED, **fields):
 
 
 async def settle(store, held, state=State.COMPLETED, **fields):
-    [applied] = await store.settle([settlement(held, state, **fields)])
+    [applied] = await persistently(store.settle, [settlement(held, state, **fields)])
     return applied
 
 

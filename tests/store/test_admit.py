@@ -8,7 +8,18 @@ import pytest
 from duly.model.ids import new_id
 from duly.model.states import Event, State
 from duly.store.port import Key, Payloads, Refusal, Verdict
-from tests.store.driver import HOUR, admission, admit, claim, events, ids, read, settle, start
+from tests.store.driver import (
+    HOUR,
+    admission,
+    admit,
+    claim,
+    events,
+    ids,
+    persistently,
+    read,
+    settle,
+    start,
+)
 
 KEY = Key("digest", "fingerprint", HOUR)
 
@@ -152,6 +163,8 @@ async def test_a_replay_outranks_a_duplicate_and_a_refusal_takes_nothing(store):
 async def test_one_of_many_racing_admissions_wins(connect, shared):
     stores = [await connect() for _ in range(4)] * 5
     batch = [admission(**shared) for _ in stores]
-    answers = await asyncio.gather(*(s.admit([a]) for s, a in zip(stores, batch, strict=True)))
+    answers = await asyncio.gather(
+        *(persistently(s.admit, [a]) for s, a in zip(stores, batch, strict=True))
+    )
     [winner] = await stores[0].read(ids(batch))
     assert [refusal.id for [refusal] in answers if refusal] == [winner] * 19

@@ -1,13 +1,14 @@
 """Connections to PostgreSQL, direct or through a pooler, opened when they are needed."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import asyncpg
 
-from duly.model.errors import Misuse, StoreUnavailable
+from duly.model.errors import Misuse, StoreError, StoreUnavailable
 from duly.store.postgres.address import Address
 from duly.store.postgres.errors import explain
 
@@ -35,6 +36,11 @@ async def connect(address: Address, name: str, *, prepared: bool) -> Connection:
         )
     except asyncpg.ClientConfigurationError as error:
         raise Misuse(f"the URL of {address.label} cannot be used: {error}") from None
+    except ssl.SSLCertVerificationError as error:
+        raise StoreError(
+            f"the certificate of {address.label} is not trusted ({error.verify_message}); "
+            "check the host and sslrootcert in the URL"
+        ) from None
     except ValueError:  # its text may quote a piece of the password
         raise Misuse(
             "the store URL cannot be read; use postgresql://user:password@host:5432/db"

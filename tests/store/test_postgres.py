@@ -1,0 +1,200 @@
+"""Opening a PostgreSQL store: URLs, refusals, and its schema."""
+
+import re
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import duly
+from duly.store import open_store
+from tests.failures import troubled
+from tests.store.driver import admit, events, settle, start
+from tests.support.backends import PostgresBackend
+from tests.support.postgres import PostgresServer, free_port
+from tests.support.processes import Processes
+from tests.support.waiting import until
+
+PASSWORD = "hunter2@/x"
+QUOTED = "hunter2%40%2Fx"
+
+
+@pytest.fixture
+def backend(postgres_server):
+    backend = PostgresBackend(postgres_server.url)
+    yield backend
+    backend.drop()
+
+
+@pytest.fixture
+def role(backend):
+    """A role that may log in, and nothing else."""
+    name = f"role_{secrets.token_hex(4)}"
+    backend.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+    return name
+
+
+def duly_command(*words, prelude=""):
+    program = f"{prelude}\nfrom duly.cli import main; main()"
+    return subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+
+
+async def works(url):
+    store = await open_store(url)
+    try:
+        held = await start(store)
+        assert await settle(store, held)
+        assert len(await events(store, held.id)) == 3
+    finally:
+        await store.close()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgres://postgres@127.0.0.1:{port}/postgres",
+        "postgresql+asyncpg://postgres@127.0.0.1:{port}/postgres",
+        "postgresql+psycopg://postgres@127.0.0.1:{port}/postgres",
+        "postgresql://postgres@127.0.0.1:{port}/postgres?sslmode=disable",
+        "postgresql://postgres@127.0.0.1:{port}/postgres?connect_timeout=5&application_name=shop",
+        "postgresql:///postgres?host={folder}&port={port}&user=postgres",
+        "postgresql://postgres@{quoted}:{port}/postgres",
+    ],
+)
+async def test_ordinary_urls_reach_the_store(backend, postgres_server, form):
+    folder = str(postgres_server.folder)
+    dsn = form.format(port=postgres_server.port, folder=folder, quoted=folder.replace("/", "%2F"))
+    await works(backend.url_through(dsn))
+    assert backend.sql("SELECT count(*) FROM endings") == [(1,)]
+
+
+async def test_tls_is_used_and_verified_as_sslmode_says(postgres_binaries, tmp_path):
+    def certificate(name):
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+        names = f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+        command = f"{request} {names} -keyout {name}.key -out {name}.crt"
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+        return tmp_path / f"{name}.crt"
+
+    trusted, other = certificate("server"), certificate("other")
+    with PostgresServer() as server:
+        with pytest.raises(duly.StoreError, match="SSL"):
+            await open_store(f"{server.url}?sslmode=require")
+        for name in ("server.crt", "server.key"):
+            server.write(f"data/{name}", (tmp_path / name).read_text())
+        server.write("data/pg_hba.conf", "local all all trust\nhostssl all all 127.0.0.1/32 trust")
+        server.settings["ssl"] = "on"
+        server.restart()
+
+        await works(f"{server.url}?sslmode=require")
+        await works(f"{server.url}?sslmode=verify-full&sslrootcert={trusted}")
+        with pytest.raises(duly.StoreError, match="certificate"):
+            await open_store(f"{server.url}?sslmode=verify-full&sslrootcert={other}")
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        ("{role}:hunter2-wrong@127.0.0.1:{port}/postgres", "password authentication failed"),
+        ("{role}@127.0.0.1:{port}/postgres?password=hunter2-wrong", "authentication failed"),
+        ("{role}:{password}@127.0.0.1:{port}/absent", 'database "absent" does not exist'),
+        ("{role}:{password}@127.0.0.1:{port}/postgres", "duly migrate"),
+        ("{role}:{password}@127.0.0.1:{port}/postgres?sslmode=maybe", "sslmode"),
+        ("{role}:{password}@127.0.0.1:{port}/postgres?schema=a;b", "schema"),
+        ("{role}:{password}@127.0.0.1:{closed}/postgres", "127.0.0.1"),
+        ("{role}:{password}@127.0.0.1:port/postgres", "URL"),
+        ("{role}:[hunter2]@127.0.0.1:{port}/postgres", "URL"),
+        ("127.0.0.1:hunter2/x@127.0.0.1:{port}/postgres", "URL"),
+    ],
+)
+def test_refusal_names_the_cause_and_never_the_password(postgres_server, role, form, cause):
+    rest = form.format(role=role, password=QUOTED, port=postgres_server.port, closed=free_port())
+    done = duly_command("migrate", "--store", f"postgresql://{rest}")
+
+    assert done.returncode != 0
+    assert cause in done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+
+
+async def test_worker_logs_no_password(backend, postgres_server, role, tmp_path):
+    backend.sql(f"ALTER ROLE {role} SUPERUSER")
+    url = backend.url_through(postgres_server.url.replace("postgres@", f"{role}:{QUOTED}@"))
+    connections = "FROM pg_stat_activity WHERE usename = %s"
+    with Processes(tmp_path) as processes:
+        worker = processes.python(
+            "-m", "duly", "worker", f"{troubled.__file__}:app", "--store", url
+        )
+        listening = f"SELECT 1 {connections} AND application_name = 'duly-listen'"
+        await until(lambda: backend.sql(listening, role), "the worker to start")
+        backend.sql(f"ALTER ROLE {role} NOLOGIN")
+        backend.sql(f"SELECT pg_terminate_backend(pid) {connections}", role)
+        await worker.says("not permitted to log in")
+        assert "hunter2" not in worker.output
+
+
+def test_missing_driver_is_named_with_its_extra(backend):
+    prelude = "import sys; sys.modules['asyncpg'] = None"
+    done = duly_command("migrate", "--store", backend.url, prelude=prelude)
+    assert "duly[postgres]" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+async def test_looking_creates_nothing(backend):
+    with pytest.raises(duly.StoreError, match="holds no Duly store"):
+        await open_store(backend.url, create=False)
+    assert backend.sql("SELECT 1 FROM pg_namespace WHERE nspname = %s", backend.schema) == []
+
+
+async def test_newer_schema_is_refused(backend):
+    await works(backend.url)
+    backend.sql("UPDATE meta SET version = 99")
+    with pytest.raises(duly.StoreError, match="upgrade Duly"):
+        await open_store(backend.url)
+
+
+async def test_schemas_of_one_database_are_separate_stores(backend, store):
+    await admit(store, 3)
+    other = PostgresBackend(backend.dsn)
+    await works(other.url)
+    assert other.sql("SELECT count(*) FROM operations") == [(1,)]
+
+
+async def test_eight_processes_migrate_at_once(backend, tmp_path):
+    program = """
+import asyncio, pathlib, sys, time
+import asyncpg
+from duly.store import open_store
+async def main():
+    store = await open_store(sys.argv[1])
+    print("key", store.hash_key.hex())
+    await store.close()
+print("ready")
+while not pathlib.Path("go").exists():
+    time.sleep(0.002)
+asyncio.run(main())
+"""
+    with Processes(tmp_path) as processes:
+        started = [processes.python("-c", program, backend.url) for _ in range(8)]
+        for process in started:
+            await process.says("ready")
+        (tmp_path / "go").touch()
+        assert [await process.exit_code() for process in started] == [0] * 8
+        assert len({process.output for process in started}) == 1
+
+
+async def test_printed_sql_makes_a_store_for_a_role_without_ddl_rights(
+    backend, postgres_server, postgres_binaries, role
+):
+    unreachable = backend.url_through(f"postgresql://127.0.0.1:{free_port()}/postgres")
+    printed = duly_command("migrate", "--sql", "--store", unreachable)
+    assert printed.returncode == 0, printed.stderr
+    manual = (Path(__file__).parents[2] / "docs/postgres.md").read_text()
+    [grants] = re.findall(r"```sql\n(.*?)```", manual, re.DOTALL)
+    grants = grants.replace("duly", backend.schema).replace("shop", role)
+    psql = [postgres_binaries / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", backend.dsn]
+    subprocess.run(psql, input=printed.stdout + grants, text=True, check=True)
+
+    await works(backend.url_through(postgres_server.url.replace("postgres@", f"{role}:{QUOTED}@")))
