@@ -26,7 +26,8 @@ CREATE TABLE duly.operations (
     value_view text,
     value text
 );
-CREATE INDEX operations_type ON duly.operations (type, id);
+-- The condition always holds. It keeps a plan made on an empty table from walking this for an ID.
+CREATE INDEX operations_type ON duly.operations (type, id) WHERE type IS NOT NULL;
 CREATE INDEX operations_chain ON duly.operations (correlation_id) WHERE correlation_id IS NOT NULL;
 
 -- One narrow row for each unfinished operation. While it runs, `due` is the end of its lease.
