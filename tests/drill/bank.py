@@ -1,0 +1,78 @@
+"""The drill's app: moves money between accounts in the attempt's own transaction."""
+
+import asyncio
+import inspect
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+import psycopg
+from pydantic import BaseModel
+
+import duly
+
+ACCOUNTS = 50
+LINGER = 0.2
+
+
+class Transfer(BaseModel):
+    number: int
+    payer: int
+    payee: int
+    amount: int
+    stumbles: bool = False  # its first attempt raises after writing
+    refused: bool = False  # it is rejected after writing
+    bait: Path | None = None  # it puts its process ID here, and lingers before the commit
+
+
+def connect(url):
+    if url.startswith("sqlite"):
+        return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30)
+    return psycopg.connect(url)
+
+
+def statements(value):
+    """Accounts are locked in order. Nothing here would stop a transfer from applying twice."""
+    for account, change in sorted([(value.payer, -value.amount), (value.payee, value.amount)]):
+        yield f"UPDATE accounts SET balance = balance + {change} WHERE id = {account}"
+    yield f"INSERT INTO applied VALUES ({value.number})"
+
+
+def before_commit(value, ctx):
+    """Raise as planned, or return how long to keep the transaction open."""
+    if value.bait and not value.bait.is_symlink():
+        value.bait.symlink_to(str(os.getpid()))
+        return LINGER
+    if value.stumbles and ctx.attempt == 1:
+        raise ConnectionError("stumbled")
+    if value.refused:
+        raise duly.Reject("transfer.refused")
+    return 0.001
+
+
+async def on_the_loop(value: Transfer, ctx: duly.Context) -> None:
+    db = await ctx.transaction()
+    for statement in statements(value):
+        if inspect.isawaitable(sent := db.execute(statement)):
+            await sent
+    await asyncio.sleep(before_commit(value, ctx))
+
+
+def in_a_thread(value: Transfer, ctx: duly.Context) -> None:
+    db = ctx.transaction_sync()
+    for statement in statements(value):
+        db.execute(statement)
+    time.sleep(before_commit(value, ctx))
+
+
+def build(store=None):
+    app = duly.App(store)
+    retry = duly.Retry(attempts=100, delay=0.05, max_delay=0.5)
+    app.operation("transfer", retry=retry)(on_the_loop)
+    app.operation("transfer.serial", retry=retry, serial_by=lambda value: value.payer)(on_the_loop)
+    app.operation("transfer.thread", retry=retry, limit=duly.Limit(running=4))(in_a_thread)
+    return app
+
+
+app = build()

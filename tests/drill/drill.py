@@ -1,0 +1,135 @@
+"""Workers move money while they are killed and frozen, and while the database restarts.
+
+The seed fixes the transfers and the faults. Where each fault lands is up to the scheduler.
+"""
+
+import asyncio
+import random
+from collections import Counter
+from contextlib import closing
+
+from tests.drill import audit, bank
+from tests.support.waiting import PATIENCE, until
+
+LEASE = 2
+WORKERS = 3
+PER_ROUND = 60
+
+
+class Drill:
+    """`server` is the PostgreSQL server behind `url`, or None for SQLite."""
+
+    def __init__(self, url, server, processes, folder, seed):
+        self.events = Counter()
+        self.findings = []
+        self._url = url
+        self._server = server
+        self._processes = processes
+        self._folder = folder
+        self._chance = random.Random(seed)
+        self._app = bank.build(url)
+        self._deferred = []
+        self._workers = []
+        self._faults = [self._kill, self._freeze] + ([self._crash, self._restart] if server else [])
+
+    async def run(self, rounds):
+        """The first rounds take each fault in turn, aimed at an open transaction."""
+        self._sql(
+            "CREATE TABLE accounts (id integer PRIMARY KEY, balance bigint NOT NULL)",
+            "CREATE TABLE applied (number integer NOT NULL)",
+            *(f"INSERT INTO accounts VALUES ({n}, 0)" for n in range(bank.ACCOUNTS)),
+            "SELECT 1",
+        )
+        async with self._app:
+            self._workers = [self._start_worker() for _ in range(WORKERS)]
+            for worker in self._workers:
+                await worker.says("transfer.serial")
+            for number in range(rounds):
+                await self._round(number)
+            await self._audit()
+
+    async def _round(self, number):
+        if number < len(self._faults):
+            fault, wait, length = self._faults[number], 0, 1.5 * LEASE
+        else:
+            fault = self._chance.choice(self._faults)
+            wait, length = (self._chance.uniform(0, 2 * most) for most in (bank.LINGER, LEASE))
+        bait = self._folder / f"bait-{number}"
+        for index in range(PER_ROUND):
+            await self._defer(bait if index == PER_ROUND // 2 else None)
+        await until(bait.is_symlink, "a transaction to aim at")
+        await asyncio.sleep(wait)
+        [victim] = (worker for worker in self._workers if worker.pid == int(bait.readlink().name))
+        print(f"round {number + 1}: {await fault(victim, length)}", flush=True)
+
+    async def _defer(self, bait):
+        chance = self._chance
+        payer, payee = chance.sample(range(bank.ACCOUNTS), 2)
+        transfer = bank.Transfer(
+            number=len(self._deferred),
+            payer=payer,
+            payee=payee,
+            amount=chance.randint(1, 1000),
+            stumbles=chance.random() < 0.05,
+            refused=chance.random() < 0.05 and not bait,
+            bait=bait,
+        )
+        operation = self._app.named(chance.choice(list(self._app.operations)))
+        self._deferred.append((transfer, await operation.defer(transfer, delay=0.1)))
+
+    async def _kill(self, victim, length):
+        victim.destroy()
+        self._workers[self._workers.index(victim)] = self._start_worker()
+        return "killed a worker"
+
+    async def _freeze(self, victim, length):
+        victim.freeze()
+        await asyncio.sleep(length)
+        victim.thaw()
+        return f"froze a worker for {length:.1f} s"
+
+    async def _crash(self, victim, length):
+        await asyncio.to_thread(self._server.restart, immediate=True)
+        return "crashed PostgreSQL, and started it again"
+
+    async def _restart(self, victim, length):
+        await asyncio.to_thread(self._server.stop)
+        await asyncio.sleep(length)
+        await asyncio.to_thread(self._server.start)
+        return f"stopped PostgreSQL for {length:.1f} s"
+
+    async def _audit(self):
+        for transfer, handle in self._deferred:
+            state = await self._follow(handle)
+            if state == "dead_lettered":  # five faults in a row hit it, which is no defect
+                state = await self._follow(await handle.replay())
+            if state != ("rejected" if transfer.refused else "completed"):
+                self.findings.append(f"{handle.id} is {state}: {transfer}")
+        for worker in self._workers:
+            if not worker.alive:
+                self.findings.append(f"the worker of {worker.log.name} exited by itself")
+            await worker.stop()  # so that no late commit escapes the books
+        applied = [number for (number,) in self._sql("SELECT number FROM applied")]
+        balances = self._sql("SELECT id, balance FROM accounts")
+        self.findings += audit.check_books([t for t, _ in self._deferred], applied, balances)
+        print(f"{len(self._deferred):,} transfers asked for, {len(applied):,} applied")
+        print(*(f"{count:>8,} {event}" for event, count in sorted(self.events.items())), sep="\n")
+        print(*self.findings or ["found nothing wrong"], sep="\n")
+
+    async def _follow(self, handle):
+        state = (await handle.status(wait=PATIENCE)).state
+        records = await handle.journal()
+        self.events.update(record.event for record in records)
+        self.findings += audit.check_journal(handle.id, records)
+        return state
+
+    def _start_worker(self):
+        command = ("-m", "duly", "worker", f"{bank.__file__}:app", "--slots", 4)
+        return self._processes.python(*command, DULY_STORE=self._url, DULY_LEASE=LEASE)
+
+    def _sql(self, *statements):
+        with closing(bank.connect(self._url)) as connection:
+            *_, last = [connection.execute(statement) for statement in statements]
+            rows = last.fetchall()
+            connection.commit()
+            return rows
