@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from duly.engine.batcher import MAX_BYTES, MAX_ITEMS
 from duly.engine.context import current_attempt
 from duly.engine.session import Session
+from duly.engine.twins import calling_thread
 from duly.model.caller import Caller
 from duly.model.dead_letter import DeadLetter
 from duly.model.errors import Error, Misuse
 from duly.model.ids import new_id
 from duly.model.limit import lane
+from duly.store.links import link_to
 from duly.store.port import Admission, Claim, Refusal
 
 if TYPE_CHECKING:
@@ -28,10 +30,16 @@ def prepare(
     delay: int = 0,
     at: int | None = None,
     inline: bool = False,
+    joined: bool = False,
 ) -> Admission:
-    """Describe a new operation for an encoded value. Inside a handler, it joins that chain."""
+    """Describe a new operation for an encoded value. Inside a handler, it joins that chain.
+
+    `joined` says that it will be admitted over a connection of the caller's.
+    """
     correlation_id = causation_id = None
     if parent := current_attempt.get():
+        if parent.transaction and not joined:
+            parent.transaction.refuse_other_writer()
         causation_id = parent.claim.id
         correlation_id = parent.claim.correlation_id or causation_id
     return Admission(
@@ -77,6 +85,17 @@ async def admit(session: Session, admissions: Sequence[Admission]) -> list[Refus
     refusals: list[Refusal | None] = []
     for chunk, size in _chunks(admissions):
         refusals += await session.admissions.submit(chunk, size)
+    return refusals
+
+
+async def admit_over(
+    session: Session, admissions: Sequence[Admission], connection: object
+) -> list[Refusal | None]:
+    """Write admissions into the open transaction of a caller's connection."""
+    link = await link_to(connection, calling_thread())
+    refusals = await session.host.admit(link, [chunk for chunk, _ in _chunks(admissions)])
+    if admissions:
+        session.hint_later(admissions[0])
     return refusals
 
 

@@ -16,8 +16,9 @@ from duly.engine.context import Context, current_attempt
 from duly.engine.heartbeat import STUCK_LEASES
 from duly.engine.session import Session
 from duly.engine.threads import run_in_thread
-from duly.engine.twins import home_loop
-from duly.model.errors import InvalidValue
+from duly.engine.transaction import Transaction
+from duly.engine.twins import home_loop, run_sync
+from duly.model.errors import InvalidValue, Misuse
 from duly.model.retry import AttemptTimeout
 from duly.store.port import Claim, Settlement
 
@@ -51,7 +52,7 @@ class Attempt:
 
     __slots__ = (
         "_concluding", "_error", "_task", "_undecided", "cancelled", "claim", "deadline",
-        "operation", "outcome", "owner", "renewed_at", "revoked", "thread",
+        "operation", "outcome", "owner", "renewed_at", "revoked", "thread", "transaction",
     )  # fmt: skip
 
     def __init__(
@@ -66,30 +67,40 @@ class Attempt:
         self.cancelled = self.revoked = self._concluding = False
         self.outcome: Any = None
         self.thread: Future[Any] | None = None
+        self.transaction: Transaction | None = None
         self._error: BaseException | None = None
         self._undecided = [True]
         self._task = owner.session.loop.create_task(self._run())
         owner.session.heartbeat.track(self)
 
+    async def begin(self, connection: Any) -> Any:
+        """Open the handler's transaction, and return its connection."""
+        if self._concluding:
+            raise Misuse("this attempt has ended; call ctx.transaction before the handler returns")
+        self.transaction = self.transaction or Transaction(self)
+        return await self.transaction.open(connection)
+
     def abort(self, settlement: Settlement) -> None:
         """End the attempt from its own loop."""
         if self._decide():
-            self.cancelled = True
+            self._cancel()
             self._interrupt(settlement)
 
     def time_out(self) -> Settlement | None:
         """End the attempt at its deadline, from the heartbeat's thread."""
         if not self._decide():
             return None
+        overdue = self.transaction and self.transaction.overdue
         message = f"the attempt ran past its timeout of {self.operation.timeout:g} s"
-        settlement = self._raised(AttemptTimeout(message))
+        settlement = self._raised(AttemptTimeout(overdue or message))
         self._interrupt_from_thread(settlement)
         return settlement
 
     def revoke(self) -> None:
         """The heartbeat has failed, so nothing more may be written. Called on any thread."""
         self.revoked = True
-        if self._decide():
+        # A renewal is refused, too, once the attempt's own transaction has completed the operation.
+        if not (self.transaction and self.transaction.committing) and self._decide():
             self._interrupt_from_thread(None)
 
     def report_if_stuck(self) -> None:
@@ -112,8 +123,13 @@ class Attempt:
         except IndexError:
             return False
 
-    def _interrupt_from_thread(self, settlement: Settlement | None) -> None:
+    def _cancel(self) -> None:
         self.cancelled = True
+        if self.transaction:
+            self.transaction.cut()
+
+    def _interrupt_from_thread(self, settlement: Settlement | None) -> None:
+        self._cancel()
         patience = STUCK_LEASES * self.owner.session.heartbeat.lease
         self.deadline = max(self.deadline, time.monotonic()) + patience
         try:
@@ -156,10 +172,15 @@ class Attempt:
                 self.thread = run_in_thread(lambda: context.run(self._call_in_thread, value))
                 await asyncio.wrap_future(self.thread)
             elif around is None:
-                self.outcome = await self._call(value)
+                await self._call_on_loop(value)
             else:
                 with self._surrounded():
-                    self.outcome = await self._call(value)
+                    await self._call_on_loop(value)
+            if self.transaction and self.transaction.committed:
+                if self._error is not None:
+                    name = type(self._error).__name__
+                    log.error("around_attempt raised %s after the commit, which stands", name)
+                return self.transaction.committed
             if self._error is not None:
                 return self._raised(self._error)
             return settle.completed(operation, self.claim, self.outcome, hash_key)
@@ -172,10 +193,25 @@ class Attempt:
         handler = self.operation.handler
         return handler.call(value, Context(self)) if handler.takes_context else handler.call(value)
 
+    async def _call_on_loop(self, value: object) -> None:
+        try:
+            self.outcome = await self._call(value)
+            if self.transaction:
+                await self.transaction.commit()
+        finally:
+            if self.transaction:
+                await self.transaction.close()
+
     def _call_in_thread(self, value: object) -> None:
         home_loop.set(self.owner.session.loop)
         with self._surrounded():
-            self.outcome = self._call(value)
+            try:
+                self.outcome = self._call(value)
+                if self.transaction:
+                    run_sync(self.transaction.commit())
+            finally:
+                if self.transaction:
+                    run_sync(self.transaction.close())
 
     @contextlib.contextmanager
     def _surrounded(self) -> Iterator[None]:
@@ -199,6 +235,10 @@ class Attempt:
         # The task's context refers back here. Without the cycle, neither waits for the GC.
         del self._task
         self.owner.freed(self)
+        if self.transaction and (completion := self.transaction.committed):
+            self.owner.session.endings.nudge([completion.id])
+            Conclusion(self, completion).set_result([True])
+            return
         if settlement is not None:
             Conclusion(self, settlement).send()
             return

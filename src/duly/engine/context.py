@@ -1,13 +1,17 @@
 """What a handler knows about the attempt that it runs in."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from duly.engine.twins import home_loop, run_sync
 from duly.model.caller import Caller, load_caller
+from duly.model.errors import Misuse
 from duly.model.ids import attempt_id
 
 if TYPE_CHECKING:
     from duly.engine.attempt import Attempt
+
+C = TypeVar("C")
 
 current_attempt: ContextVar["Attempt | None"] = ContextVar("duly.attempt", default=None)
 
@@ -59,6 +63,31 @@ class Context:
     def cancelled(self) -> bool:
         """Whether this attempt no longer counts. A thread cannot be stopped, so it should poll this."""
         return self._attempt.cancelled
+
+    @overload
+    async def transaction(self, connection: None = None) -> Any: ...
+    @overload
+    async def transaction(self, connection: C) -> C: ...
+    async def transaction(self, connection: Any = None) -> Any:
+        """Begin a transaction that commits together with this operation's completion.
+
+        Returns `connection`, or else one of the store's driver: asyncpg or sqlite3. Leave it open:
+        Duly commits when the handler returns, and rolls back on any exception.
+        """
+        if not self._attempt.operation.handler.is_async:
+            raise Misuse("in a `def` handler, call ctx.transaction_sync()")
+        return await self._attempt.begin(connection)
+
+    @overload
+    def transaction_sync(self, connection: None = None) -> Any: ...
+    @overload
+    def transaction_sync(self, connection: C) -> C: ...
+    def transaction_sync(self, connection: Any = None) -> Any:
+        """`transaction` for a `def` handler. The store's driver is then psycopg or sqlite3."""
+        if self._attempt.operation.handler.is_async:
+            raise Misuse("in an `async def` handler, await ctx.transaction()")
+        home_loop.set(self._attempt.owner.session.loop)
+        return run_sync(self._attempt.begin(connection))
 
     def __repr__(self) -> str:
         return f"<duly.Context {self.operation_id} attempt {self.attempt}>"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from duly.engine import inline
-from duly.engine.admit import admit, prepare
+from duly.engine.admit import admit, admit_over, prepare
 from duly.engine.handle import Handle
 from duly.engine.handler import read_handler
 from duly.engine.inline import Execution
@@ -76,12 +76,20 @@ class Operation(Generic[V, O]):
         delay: Duration | None = None,
         at: datetime | None = None,
         caller: Caller | str | None = None,
+        connection: object = None,
     ) -> Handle[O]:
-        """Store it for a worker to run: now, after `delay`, or at `at`. Returns once it is durable."""
+        """Store it for a worker to run: now, after `delay`, or at `at`. Returns once it is durable.
+
+        With `connection`, it joins that connection's transaction, and exists only if you commit.
+        """
         text, due = self._encode(value), due_time(delay, at)
         session = await self.app.session()
-        admission = prepare(self, text, as_caller(caller), session.store.hash_key, *due)
-        await session.admissions.submit((admission,), len(text))
+        key, joined = session.store.hash_key, connection is not None
+        admission = prepare(self, text, as_caller(caller), key, *due, joined=joined)
+        if joined:
+            await admit_over(session, (admission,), connection)
+        else:
+            await session.admissions.submit((admission,), len(text))
         return Handle(self.app, admission.id)
 
     async def defer_many(
@@ -91,15 +99,21 @@ class Operation(Generic[V, O]):
         delay: Duration | None = None,
         at: datetime | None = None,
         caller: Caller | str | None = None,
+        connection: object = None,
     ) -> list[Handle[O]]:
         """Defer one operation for each value. If any value is invalid, none is stored.
 
         Up to 10,000 values, or 16 MiB, commit together; more commit in order, in such parts.
+        With `connection`, all of them join that connection's transaction.
         """
         texts, due, asker = self._encode_many(values), due_time(delay, at), as_caller(caller)
         session = await self.app.session()
-        admissions = [prepare(self, text, asker, session.store.hash_key, *due) for text in texts]
-        await admit(session, admissions)
+        key, joined = session.store.hash_key, connection is not None
+        admissions = [prepare(self, text, asker, key, *due, joined=joined) for text in texts]
+        if joined:
+            await admit_over(session, admissions, connection)
+        else:
+            await admit(session, admissions)
         return [Handle(self.app, admission.id) for admission in admissions]
 
     run_sync = twin(run)

@@ -11,12 +11,15 @@ from duly.engine.endings import Endings
 from duly.engine.heartbeat import Heartbeat
 from duly.model.states import WAITING
 from duly.model.time import SECOND
+from duly.store.links import host_for
 from duly.store.port import Admission, Hint, Refusal, Settlement, Store
 
 # How far ahead workers load timers. A later due time needs no hint: their poll loads it in time.
 HORIZON = 2 * SECOND
 _CLOSE_SECONDS = 5
 _UNWIND_SECONDS = 2
+# Nobody tells Duly when a caller's transaction commits. After these guesses, the poll finds it.
+_LATE_HINTS = (0.002, 0.015, 0.06)
 
 
 class Session:
@@ -29,9 +32,11 @@ class Session:
         self.settlements = Batcher(self._settle)
         self.endings = Endings(store)
         self.heartbeat = Heartbeat(store.url, lease)
+        self.host = host_for(store, lease)
         self.entered = 0  # open `async with app` blocks
         self.interrupted: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         self.closing = asyncio.Event()
+        self._late_hints: set[tuple[float, Hint]] = set()
         self._listeners: list[Callable[[Hint], None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -58,6 +63,20 @@ class Session:
         self._hear(hint)
         self.store.announce(hint)
 
+    def hint_later(self, admission: Admission) -> None:
+        """Hint a few times at what a caller has yet to commit. Hints that are near merge."""
+        if hint := _hint_for({(admission.delay, admission.at is not None)}):
+            for delay in _LATE_HINTS:
+                late = (self.loop.time() // delay + 2) * delay, hint
+                if late not in self._late_hints:
+                    self._late_hints.add(late)
+                    self.loop.call_at(late[0], self._hint_late, late, context=contextvars.Context())
+
+    def _hint_late(self, late: tuple[float, Hint]) -> None:
+        self._late_hints.discard(late)
+        if not self.closing.is_set():
+            self.hint(late[1])
+
     async def let_unwind(self) -> None:
         """Give interrupted handlers a moment for their clean-up."""
         if tasks := set(self.interrupted) - {asyncio.current_task()}:
@@ -78,6 +97,7 @@ class Session:
             for task in self._tasks:
                 task.cancel()
             self.endings.close()
+            self.host.close()
             await self.heartbeat.close()
             await self.store.close()
 
@@ -87,22 +107,26 @@ class Session:
 
     async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         refusals = await self.store.admit(admissions)
-        self._hint_for({(a.delay, a.at is not None) for a in admissions if not a.inline})
+        self._hint_now({(a.delay, a.at is not None) for a in admissions if not a.inline})
         return refusals
 
     async def _settle(self, settlements: Sequence[Settlement]) -> list[bool]:
         applied = await self.store.settle(settlements)
         self.endings.nudge(s.id for s in settlements)
-        self._hint_for(
+        self._hint_now(
             {(s.delay, s.at is not None) for s in settlements if s.follow_up or s.state in WAITING}
         )
         return applied
 
-    def _hint_for(self, waits: set[tuple[int, bool]]) -> None:
-        """Each wait is a delay, and whether it is an `at` instead, which only the store can place."""
-        hint = Hint(0)
-        for delay, absolute in waits:
-            if absolute or delay <= HORIZON:
-                hint |= Hint.SOON if absolute or delay else Hint.DUE
-        if hint:
+    def _hint_now(self, waits: set[tuple[int, bool]]) -> None:
+        if hint := _hint_for(waits):
             self.hint(hint)
+
+
+def _hint_for(waits: set[tuple[int, bool]]) -> Hint:
+    """Each wait is a delay, and whether it is an `at` instead, which only the store can place."""
+    hint = Hint(0)
+    for delay, absolute in waits:
+        if absolute or delay <= HORIZON:
+            hint |= Hint.SOON if absolute or delay else Hint.DUE
+    return hint

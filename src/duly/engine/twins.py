@@ -5,12 +5,15 @@ import atexit
 import contextlib
 import functools
 import os
+import queue
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from duly.model.errors import Misuse
+from duly.store.links import Call
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,6 +61,45 @@ def _close_sessions() -> None:
             asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(_EXIT_SECONDS)
 
 
+class _Mailbox:
+    """Lets a coroutine use what is bound to the thread that waits for it, such as a connection."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
+            queue.SimpleQueue()
+        )
+
+    async def attend(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.current_task()
+        _mailboxes[task] = self
+        try:
+            return await coroutine
+        finally:
+            del _mailboxes[task]
+
+    async def call(self, job: Callable[[], T]) -> T:
+        if self.closed:
+            raise asyncio.CancelledError
+        answer: Future[T] = Future()
+        self._jobs.put((job, answer))
+        return await asyncio.wrap_future(answer)
+
+    def serve(self, until: Future[Any]) -> None:
+        until.add_done_callback(lambda _: self._jobs.put(None))
+        while item := self._jobs.get():
+            job, answer = item
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(job())
+                except Exception as error:
+                    answer.set_exception(error)
+
+
+# By task and not by context, which the handler of an inline operation would inherit.
+_mailboxes: dict[asyncio.Task[Any] | None, _Mailbox] = {}
+
+
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Block this thread until the coroutine has run. It sees this thread's context variables."""
     loop = home_loop.get()
@@ -66,11 +108,20 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     if asyncio._get_running_loop() is loop:
         coroutine.close()
         raise Misuse("a _sync method was called from async code; await the plain method instead")
-    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    mailbox = _Mailbox()
+    future = asyncio.run_coroutine_threadsafe(mailbox.attend(coroutine), loop)
     try:
+        mailbox.serve(future)
         return future.result()
     finally:
+        mailbox.closed = True
         future.cancel()  # after Ctrl-C
+
+
+def calling_thread() -> Call | None:
+    """If a thread waits in `run_sync` for the running task, the way to run jobs on that thread."""
+    mailbox = _mailboxes.get(asyncio.current_task())
+    return None if mailbox is None else mailbox.call
 
 
 def twin(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

@@ -18,6 +18,7 @@ from duly.store.sqlite.dialect import execute
 T = TypeVar("T")
 
 BUSY_SECONDS = 10
+LONGEST_WAIT = 0.002  # between two tries for the write lock
 _REMEDIES = {
     sqlite3.SQLITE_BUSY: f"another connection has held its write lock for {BUSY_SECONDS} s; "
     "end that transaction",
@@ -60,13 +61,13 @@ class Connection:
         deadline, longest = None, 0.0002
         while True:
             try:
-                return execute(self._raw or self._open(), statement)
+                return execute((self._raw or self._open()).cursor(), statement)
             except sqlite3.OperationalError as error:
                 deadline = deadline or time.monotonic() + BUSY_SECONDS
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
             time.sleep(random.uniform(0, longest))
-            longest = min(longest * 1.1, 0.002)
+            longest = min(longest * 1.1, LONGEST_WAIT)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -87,27 +88,30 @@ class Connection:
                 raw.close()
 
     def _open(self) -> sqlite3.Connection:
-        uri = f"{self.path.as_uri()}?mode={'rwc' if self._create else 'rw'}"
-        raw = sqlite3.connect(
-            uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False
-        )
-        try:
-            if self._create:
-                raw.execute("PRAGMA journal_mode = WAL")
-            raw.execute("PRAGMA synchronous = FULL")
-            raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only with this
-            raw.execute("PRAGMA temp_store = MEMORY")
-            raw.execute("PRAGMA cache_size = -8192")
-            # Commits keep rewriting the same few pages, which a checkpoint copies only once.
-            raw.execute("PRAGMA wal_autocheckpoint = 4000")
-        except BaseException:
-            raw.close()
-            raise
-        self._raw = raw
-        return raw
+        self._raw = connect(self.path, create=self._create)
+        return self._raw
 
 
-def explain(error: sqlite3.Error, path: Path) -> StoreError:
+def connect(path: Path, *, create: bool) -> sqlite3.Connection:
+    """Open the file for durable commits. The connection never waits for a lock by itself."""
+    uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
+    raw = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        if create:
+            raw.execute("PRAGMA journal_mode = WAL")
+        raw.execute("PRAGMA synchronous = FULL")
+        raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only with this
+        raw.execute("PRAGMA temp_store = MEMORY")
+        raw.execute("PRAGMA cache_size = -8192")
+        # Commits keep rewriting the same few pages, which a checkpoint copies only once.
+        raw.execute("PRAGMA wal_autocheckpoint = 4000")
+    except BaseException:
+        raw.close()
+        raise
+    return raw
+
+
+def explain(error: Exception, path: Path) -> StoreError:
     """Return Duly's error for one of SQLite's."""
     if remedy := _REMEDIES.get(_code(error)):
         return StoreUnavailable(f"the SQLite store {path} is unavailable ({error}): {remedy}")
@@ -116,7 +120,7 @@ def explain(error: sqlite3.Error, path: Path) -> StoreError:
     return StoreError(f"the SQLite store {path} refused a statement: {error}")
 
 
-def _code(error: sqlite3.Error) -> int:
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 

@@ -1,7 +1,6 @@
 """Speaks SQLite: translates statements, and moves batches in and out in few steps."""
 
 import re
-import sqlite3
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -23,21 +22,21 @@ class Batch(tuple[Sequence[Any], ...]):
     """As a statement's last parameter: rows that it reads `FROM batch`, with `@0` their first item."""
 
 
-def execute(connection: sqlite3.Connection, statement: Statement) -> Rows:
-    """Run one statement. A list among its parameters becomes a JSON array."""
+def execute(cursor: Any, statement: Statement) -> Rows:
+    """Run one statement on a DB-API cursor. A list among its parameters becomes a JSON array."""
     given = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
-    cursor = connection.cursor()
-    cursor.row_factory = None
     if not given or type(given[-1]) is not Batch:
         sql, order = translate(statement.sql)
-        return cursor.execute(sql, [given[index] for index in order]).fetchall()
+        cursor.execute(sql, [given[index] for index in order])
+        rows: Rows = cursor.fetchall()
+        return rows
     batch = given.pop()
     for at in range(0, len(batch), _MOST_ROWS):
         _execute_rows(cursor, statement.sql, given, batch[at : at + _MOST_ROWS])
     return ()
 
 
-def _execute_rows(cursor: sqlite3.Cursor, sql: str, given: list[Any], rows: Rows) -> None:
+def _execute_rows(cursor: Any, sql: str, given: list[Any], rows: Rows) -> None:
     """Bind rows as one VALUES list, and a column in which they all agree just once.
 
     That is a fifth of the cost of extracting columns from JSON, and unlike `executemany` it gives

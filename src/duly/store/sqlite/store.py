@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
-from duly.model.errors import Misuse, StoreError
+from duly.model.errors import Misuse, StoreError, StoreUnavailable
 from duly.store.announcer import Announcer
 from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.sql.base import SqlStore
@@ -129,7 +129,13 @@ async def open_sqlite(location: str, *, create: bool) -> SqliteStore:
     store = SqliteStore(path, create=create)
     try:
         await store.migrate()
-    except BaseException:
+    except BaseException as error:
         await store.close()
+        if getattr(error.__cause__, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
+            raise StoreUnavailable(
+                f"Duly cannot set up its tables in {path} while another connection has a "
+                "transaction open; end it, and if it is the one that you pass as connection=, "
+                "run `duly migrate` once beforehand"
+            ) from error
         raise
     return store

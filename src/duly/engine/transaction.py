@@ -1,0 +1,159 @@
+"""A handler's transaction, which commits together with its completion or not at all."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import TYPE_CHECKING, Any
+
+from duly.engine import settle
+from duly.engine.threads import run_in_thread
+from duly.engine.twins import calling_thread
+from duly.model.errors import Misuse
+from duly.model.signals import Fail
+from duly.store.links import Call, Link, link_to
+from duly.store.port import Settlement
+
+if TYPE_CHECKING:
+    from duly.engine.attempt import Attempt
+
+log = logging.getLogger("duly.attempt")
+
+
+class Transaction:
+    """Made by an attempt whose handler asks for one. Its coroutines run on the attempt's loop."""
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self.committing = False
+        self.committed: Settlement | None = None
+        self._attempt = attempt
+        self._session = attempt.owner.session
+        self._host = self._session.host
+        self._timeout_at = attempt.deadline
+        self._connection: Any = None
+        self._link: Link | None = None
+        self._exclusive = self._over = False
+        self._opening = asyncio.Lock()
+        self._turn = contextlib.AsyncExitStack()
+        self._loan = contextlib.AsyncExitStack()
+
+    @property
+    def overdue(self) -> str | None:
+        """Why the attempt's deadline has come, if this transaction brought it forward."""
+        if not self._exclusive or time.monotonic() >= self._timeout_at:
+            return None
+        return (
+            f"the transaction held SQLite's only write lock for {self._host.longest:g} s; "
+            "do slow work before ctx.transaction(), or use PostgreSQL"
+        )
+
+    async def open(self, connection: Any) -> Any:
+        """Begin on `connection`, or on one of the store's. A second call gives the same one."""
+        async with self._opening:
+            self._check_attempt()
+            if self._link is None:
+                try:
+                    await self._begin(connection)
+                except BaseException:
+                    await self._release()
+                    raise
+            elif connection is not None and connection is not self._connection:
+                raise Misuse(
+                    "this attempt has a transaction on another connection already; "
+                    "use the one that the first ctx.transaction call returned"
+                )
+            return self._connection
+
+    def refuse_other_writer(self) -> None:
+        """A write through the store's own connection would wait for this transaction."""
+        if self._exclusive:
+            raise Misuse(
+                "this handler's transaction holds SQLite's only write lock; pass it to defer as "
+                "connection=, and run inline operations before ctx.transaction()"
+            )
+
+    async def commit(self) -> None:
+        """Write the completion after the handler's last write, and commit if the fence stands."""
+        attempt, link = self._attempt, self._link
+        if link is None:
+            return
+        self._check_attempt()
+        completion = settle.completed(
+            attempt.operation, attempt.claim, attempt.outcome, self._session.store.hash_key
+        )
+        await link.flush()
+        if not await self._host.still_open(link):
+            self._check_attempt()
+            raise Fail(  # for good, since a retry could repeat what the handler committed
+                "transaction.ended",
+                message="the handler committed, rolled back or closed its transaction; "
+                "leave it open, and Duly commits it with the completion",
+            )
+        if not await self._host.settle(link, completion):
+            raise _ended()
+        self._check_attempt()
+        self.committing = True
+        await self._leave_turn()
+        await link.commit()
+        self.committed, self._link = completion, None
+
+    async def close(self) -> None:
+        """Roll back whatever is not committed, and give back what was lent."""
+        self._over = True
+        await self._release()
+
+    def cut(self) -> None:
+        """The attempt was ended from outside. Free the write lock without the handler's help."""
+        if self._exclusive and (link := self._link):
+            self._exclusive = False
+            run_in_thread(link.cut)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._session.loop.call_soon_threadsafe(
+                    lambda: self._session.spawn(self._turn.aclose())
+                )
+
+    async def _begin(self, connection: Any) -> None:
+        attempt, host = self._attempt, self._host
+        call: Call | None = _on_handlers_thread if calling_thread() else None
+        await self._turn.enter_async_context(host.turn())
+        if connection is None:
+            connection = await self._loan.enter_async_context(host.lend(call))
+        self._connection, self._link = connection, await link_to(connection, call)
+        await host.begin(self._link)
+        if host.longest is not None:
+            self._exclusive = True
+            attempt.deadline = min(attempt.deadline, time.monotonic() + host.longest)
+        self._check_attempt()
+
+    async def _leave_turn(self) -> None:
+        if self._exclusive and not self._attempt.cancelled:
+            self._attempt.deadline = self._timeout_at
+        self._exclusive = False
+        await self._turn.aclose()
+
+    async def _release(self) -> None:
+        link, self._link = self._link, None
+        try:
+            if link is not None:
+                async with asyncio.timeout(self._session.heartbeat.lease):
+                    await link.rollback()
+        except Exception as error:  # a broken connection has lost its transaction anyway
+            log.debug("a rollback failed with %s", type(error).__name__)
+        finally:
+            await self._leave_turn()
+            await self._loan.aclose()
+
+    def _check_attempt(self) -> None:
+        if self._over or self._attempt.cancelled or self._attempt.revoked:
+            raise _ended()
+
+
+def _ended() -> Misuse:
+    return Misuse("this attempt has ended, so it can write nothing more; poll ctx.cancelled")
+
+
+def _on_handlers_thread(job: Any) -> Any:
+    """A link outlives the `_sync` call that made it, so each job goes to whichever now waits."""
+    call = calling_thread()
+    assert call is not None
+    return call(job)

@@ -1,0 +1,86 @@
+"""Runs statements through the DB-API cursor of sqlite3, psycopg, psycopg2, or SQLAlchemy's adapters."""
+
+import re
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
+
+from duly.store.sql.script import Rows, Statement
+
+
+def package_of(thing: object) -> set[str]:
+    """The top-level packages that an object's class and its bases come from."""
+    return {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
+
+
+class SqliteWire:
+    """`connection` speaks DB-API. `driver` is the same, or what SQLAlchemy adapts."""
+
+    def __init__(self, connection: Any, driver: Any) -> None:
+        self.connection = connection
+        self.driver = driver
+
+    def execute(self, statement: Statement) -> Rows:
+        from duly.store.sqlite.dialect import execute
+
+        with closing(self.connection.cursor()) as cursor:
+            if self.connection is self.driver:
+                cursor.row_factory = None
+            return execute(cursor, statement)
+
+    def join(self) -> bool:
+        if not self.driver.in_transaction:
+            mode = getattr(
+                self.driver, "autocommit", -1
+            )  # from Python 3.12; -1 defers to the level
+            if mode is True or (mode == -1 and self.driver.isolation_level is None):
+                return False
+            self.execute(Statement("BEGIN"))  # sqlite3 would not, before a savepoint
+        return True
+
+
+class PostgresWire:
+    """`connection` speaks DB-API. `driver` is the same, or what SQLAlchemy adapts."""
+
+    def __init__(self, connection: Any, driver: Any) -> None:
+        self.connection = connection
+        self.driver = driver
+        self._asyncpg = "asyncpg" in package_of(driver)
+
+    def execute(self, statement: Statement) -> Rows:
+        with closing(self._cursor()) as cursor:
+            cursor.execute(*(statement if self._asyncpg else with_names(statement)))
+            rows: Rows = cursor.fetchall() if cursor.description else ()
+            return rows
+
+    def join(self) -> bool:
+        if not self.connection.autocommit:
+            return True
+        driver = self.driver
+        return bool(driver.is_in_transaction() if self._asyncpg else driver.info.transaction_status)
+
+    def _cursor(self) -> Any:
+        """A plain cursor, whatever factories the connection was given."""
+        if self.connection is not self.driver:
+            return self.connection.cursor()
+        if "psycopg2" in package_of(self.driver):
+            from psycopg2.extensions import cursor  # type: ignore[import-untyped,unused-ignore]
+
+            return self.driver.cursor(cursor_factory=cursor)
+        from psycopg import Cursor, rows
+
+        return Cursor(self.driver, row_factory=rows.tuple_row)
+
+
+def with_names(statement: Statement) -> tuple[Any, dict[str, Any] | None]:
+    """Spell a statement with `$1` parameters as psycopg takes it."""
+    parameters = {
+        str(number): list(given) if isinstance(given, tuple) else given
+        for number, given in enumerate(statement.parameters, 1)
+    }
+    return _named(statement.sql) if parameters else statement.sql, parameters or None
+
+
+@lru_cache(maxsize=256)
+def _named(sql: str) -> str:
+    return re.sub(r"\$(\d+)", r"%(\1)s", sql.replace("%", "%%"))

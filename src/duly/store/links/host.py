@@ -1,0 +1,156 @@
+"""A store as the host of users' transactions: what is the same on every SQL store."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ClassVar, TypeVar
+
+from duly.model.errors import DulyError, Misuse
+from duly.store.links.link import Call, Link
+from duly.store.port import Admission, Refusal, Settlement, Store
+from duly.store.sql.base import SqlStore
+from duly.store.sql.script import Script, fetch
+
+T = TypeVar("T")
+
+
+class Host(ABC):
+    """Admits and settles over a link. One for each open store."""
+
+    dialect: ClassVar[str]
+    # For how many seconds a handler may keep every other writer out, where it does.
+    longest: float | None = None
+
+    def __init__(self, store: SqlStore, where: str) -> None:
+        self._store = store
+        self._where = where
+
+    async def admit(self, link: Link, parts: Sequence[Sequence[Admission]]) -> list[Refusal | None]:
+        """Admit all or nothing, and leave the link's transaction open and usable."""
+
+        def admitting() -> Script[list[Refusal | None]]:
+            yield from self._checking()
+            yield from self._locking()
+            refusals: list[Refusal | None] = []
+            for part in parts:
+                refusals += yield from self._store.admitting(part)
+            return refusals
+
+        self._check_dialect(link)
+        try:
+            if not await link.join():
+                return await self._alone(link, admitting())
+            await link.run(fetch("SAVEPOINT duly_admit"))
+            try:
+                refusals = await self._run(link, admitting())
+            except BaseException:
+                await _undo(link, "ROLLBACK TO duly_admit", "RELEASE duly_admit")
+                raise
+            await link.run(fetch("RELEASE duly_admit"))
+        except DulyError:
+            raise
+        except Exception as error:
+            raise self._explain(error) from error
+        return refusals
+
+    async def begin(self, link: Link) -> None:
+        """Open a handler's transaction, with a savepoint that lasts only as long as it does."""
+        self._check_dialect(link)
+        await link.begin()
+        try:
+            await self._run(link, self._checking())
+            await self._prepare(link)
+            await link.run(fetch("SAVEPOINT duly_attempt"))
+        except DulyError:
+            raise
+        except Exception as error:
+            raise self._explain(error) from error
+
+    async def still_open(self, link: Link) -> bool:
+        """Whether the transaction is the one that `begin` opened. It can be asked once."""
+        try:
+            await link.run(fetch("RELEASE duly_attempt"))
+        except Exception as error:
+            if self._lacks_savepoint(error):
+                return False
+            raise self._explain(error) from error
+        return True
+
+    async def settle(self, link: Link, settlement: Settlement) -> bool:
+        """Apply a settlement in the link's transaction, if its fence stands."""
+        try:
+            return (await self._run(link, self._store.settling([settlement])))[0]
+        except Exception as error:
+            raise self._explain(error) from error
+
+    def turn(self) -> AbstractAsyncContextManager[object]:
+        """What a handler holds while its transaction is open."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def lend(self, call: Call | None) -> AbstractAsyncContextManager[Any]:
+        """A connection for a handler that brings none. With `call`, a blocking one."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the connections that are kept for lending."""
+
+    async def _run(self, link: Link, script: Script[T]) -> T:
+        return await link.run(script)
+
+    async def _alone(self, link: Link, script: Script[T]) -> T:
+        """In autocommit mode the script commits as a single statement would."""
+        try:
+            await link.run(fetch("BEGIN"))
+            result = await self._run(link, script)
+            await link.run(fetch("COMMIT"))
+        except BaseException:
+            await _undo(link, "ROLLBACK")
+            raise
+        return result
+
+    def _check_dialect(self, link: Link) -> None:
+        if link.dialect != self.dialect:
+            raise self._elsewhere(f"a {link.dialect} database")
+
+    def _elsewhere(self, found: str) -> Misuse:
+        return Misuse(
+            f"the connection is to {found}, and Duly's store is {self._where}; one transaction "
+            "cannot span both, so point DULY_STORE at the database that holds your data"
+        )
+
+    @abstractmethod
+    def _checking(self) -> Script[None]:
+        """Refuse a connection to another database."""
+
+    def _locking(self) -> Script[None]:
+        """Take what a script needs before its first read."""
+        yield from ()
+
+    @abstractmethod
+    async def _prepare(self, link: Link) -> None:
+        """Fit a new transaction for a handler."""
+
+    @abstractmethod
+    def _lacks_savepoint(self, error: Exception) -> bool: ...
+
+    @abstractmethod
+    def _explain(self, error: Exception) -> DulyError: ...
+
+
+async def _undo(link: Link, *statements: str) -> None:
+    with contextlib.suppress(Exception):  # the first error is the one to report
+        for sql in statements:
+            await link.run(fetch(sql))
+
+
+def host_for(store: Store, lease: float) -> Host:
+    """The host that fits an open store."""
+    opened: Any = store
+    if store.url.startswith("sqlite:"):
+        from duly.store.links.sqlite import SqliteHost
+
+        return SqliteHost(opened, lease)
+    from duly.store.links.postgres import PostgresHost
+
+    return PostgresHost(opened, lease)
