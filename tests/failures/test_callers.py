@@ -114,6 +114,7 @@ async def test_loop_that_ends_amid_inline_operations_does_not_hang(scene):
 
     assert await caller.exit_code() == 0
     assert "never retrieved" not in caller.output
+    assert "asynchronous generator" not in caller.output
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3], ids=["queued", "sent", "in flight"])

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import duly
-from tests.failures.scene import ONE_ATTEMPT, Scene, story
+from tests.failures.scene import ONE_ATTEMPT, Scene, reaches, story
 from tests.support.backends import PostgresBackend
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
@@ -48,24 +48,22 @@ async def test_lost_reply_to_an_inline_completion_is_not_taken_for_a_stale_write
 
 
 @pytest.mark.parametrize(
-    ("event", "attempts", "expected"),
+    ("plan", "state", "expected"),
     [
-        ("completed", [""], ONE_ATTEMPT),
-        (
-            "retry_scheduled",
-            ["raise", ""],
-            "accepted started failed retry_scheduled started completed",
-        ),
+        ("", "completed", ONE_ATTEMPT),
+        ("raise", "retry_scheduled", "accepted started failed retry_scheduled"),
     ],
+    ids=["completion", "retry"],
 )
-async def test_worker_that_loses_a_reply_settles_once(scene, proxy, event, attempts, expected):
-    handle = await scene.defer("loop", *attempts)
-    proxy.lose_reply(lambda: scene.backend.sql("SELECT 1 FROM journal WHERE event ~ %s", event))
+async def test_worker_that_loses_a_reply_settles_once(scene, proxy, caplog, plan, state, expected):
+    handle = await scene.defer("loop.patient", plan)
+    proxy.lose_reply(lambda: scene.backend.sql("SELECT 1 FROM journal WHERE event ~ %s", state))
     async with scene.app.worker():
-        await handle.result(PATIENCE)
+        await reaches(handle, state)
 
     assert proxy.lost_replies == 1
     assert await story(handle) == expected
+    assert "no longer holds its lease" not in caplog.text
 
 
 async def test_silent_listener_is_replaced_and_work_is_found_meanwhile(scene, proxy):

@@ -83,8 +83,7 @@ class TestPgBouncer:
         workers = [scene.worker(slots=5) for _ in range(2)]
 
         async def caller():
-            for _ in range(3):
-                handle = await scene.defer("loop")
+            for handle in [await scene.defer("loop") for _ in range(3)]:
                 await handle.result(PATIENCE)
                 assert await story(handle) == ONE_ATTEMPT
 

@@ -22,6 +22,7 @@ class Proxy(contextlib.AbstractAsyncContextManager):
     def __init__(self, target_port):
         self._target_port = target_port
         self._happened = None
+        self._tasks = []
         self.links = []
         self.lost_replies = 0
 
@@ -32,8 +33,9 @@ class Proxy(contextlib.AbstractAsyncContextManager):
 
     async def __aexit__(self, *_):
         self._server.close()
-        self.cut()
-        await self._server.wait_closed()
+        while not all(task.done() for task in self._tasks):
+            self.cut()
+            await asyncio.wait(self._tasks, timeout=0.1)
 
     def cut(self):
         for link in self.links:
@@ -44,6 +46,7 @@ class Proxy(contextlib.AbstractAsyncContextManager):
         self._happened = happened
 
     async def _connect(self, client_reader, client):
+        self._tasks.append(asyncio.current_task())
         server_reader, server = await asyncio.open_connection("127.0.0.1", self._target_port)
         self.links.append(link := Link((client, server)))
         await asyncio.gather(

@@ -1,9 +1,9 @@
 """Connections to PostgreSQL, direct or through a pooler, opened when they are needed."""
 
 import asyncio
+import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
 import asyncpg
@@ -22,6 +22,15 @@ DRIVER_ERRORS = (
     asyncpg.InternalClientError,
     OSError,
 )
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """asyncpg leaves this error in a future of its own when it is cancelled while it connects."""
+    error = record.exc_info[1] if record.exc_info else None
+    return type(error) is not ConnectionError or str(error) != "unexpected connection_lost() call"
+
+
+logging.getLogger("asyncio").addFilter(_worth_logging)
 
 
 async def connect(address: Address, name: str, *, prepared: bool) -> Connection:
@@ -63,25 +72,28 @@ class Pool:
         self._idle: list[Connection] = []
         self._closed = False
 
-    @asynccontextmanager
-    async def borrow(self) -> AsyncIterator[Connection]:
+    def borrow(self) -> "_Loan":
         """Lend a connection. A transaction left open on it is rolled back by closing it."""
-        async with self._room:
-            connection = await self._take()
-            reusable = False
-            try:
-                yield connection
-                reusable = True
-            except asyncpg.PostgresError:
-                reusable = True  # the server answered, so the connection is in a known state
-                raise
-            finally:
-                if connection.is_closed():
-                    self.forget()  # the server has restarted, most likely
-                elif reusable and not self._closed and not connection.is_in_transaction():
-                    self._idle.append(connection)
-                else:
-                    connection.terminate()
+        return _Loan(self)
+
+    async def acquire(self) -> Connection:
+        """Wait for room, and return a connection that must be released."""
+        await self._room.acquire()
+        try:
+            return await self._take()
+        except BaseException:
+            self._room.release()
+            raise
+
+    def release(self, connection: Connection, reusable: bool) -> None:
+        """Take a connection back."""
+        self._room.release()
+        if connection.is_closed():
+            self.forget()  # the server has restarted, most likely
+        elif reusable and not self._closed and not connection.is_in_transaction():
+            self._idle.append(connection)
+        else:
+            connection.terminate()
 
     async def call(
         self, work: Callable[[Connection], Awaitable[T]], repeat: Callable[[], bool] = lambda: True
@@ -127,3 +139,20 @@ class Pool:
                 connection.terminate()
                 raise
         return connection
+
+
+class _Loan:
+    """Not a generator, since `asyncio.run` closes those while the last writes are on their way."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> Connection:
+        self._connection = await self._pool.acquire()
+        return self._connection
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # After an error from the server, the connection is in a known state.
+        self._pool.release(
+            self._connection, error is None or isinstance(error, asyncpg.PostgresError)
+        )
