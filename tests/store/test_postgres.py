@@ -130,8 +130,12 @@ async def test_worker_logs_no_password(backend, postgres_server, role, tmp_path)
         listening = f"SELECT 1 {connections} AND application_name = 'duly-listen'"
         await until(lambda: backend.sql(listening, role), "the worker to start")
         backend.sql(f"ALTER ROLE {role} NOLOGIN")
-        backend.sql(f"SELECT pg_terminate_backend(pid) {connections}", role)
-        await worker.says("not permitted to log in")
+
+        def shut_out():
+            backend.sql(f"SELECT pg_terminate_backend(pid) {connections}", role)
+            return "the PostgreSQL store" in worker.output
+
+        await until(shut_out, "the worker to complain")
         assert "hunter2" not in worker.output
 
 
