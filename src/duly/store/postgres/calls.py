@@ -38,14 +38,32 @@ def admitting(
     admissions: Sequence[Admission], patience: str | None
 ) -> Script[list[Refusal | None]]:
     """Admit, waiting for a lock no longer than `patience`, if that is given."""
+    refusals: list[Refusal | None] = []
+    while len(refusals) < len(admissions):
+        refusals += yield from _admitting(_independent(admissions[len(refusals) :]), patience)
+    return refusals
+
+
+def _independent(admissions: Sequence[Admission]) -> Sequence[Admission]:
+    """Stop before one whose key an earlier one may give up, on being refused over its reference."""
+    doubtful: set[str] = set()
+    for index, admission in enumerate(admissions):
+        if admission.key:
+            if admission.key.digest in doubtful:
+                return admissions[:index]
+            if admission.reference:
+                doubtful.add(admission.key.digest)
+    return admissions
+
+
+def _admitting(
+    admissions: Sequence[Admission], patience: str | None
+) -> Script[list[Refusal | None]]:
     refusals: list[Refusal | None] = [None] * len(admissions)
-    if admissions:
-        *plain, keys = zip(*admissions, strict=True)
-        keyed = _columns(zip(*(k or _NO_KEY for k in keys), strict=True)) if any(keys) else _NO_KEY
-        for place, verdict, holder in (
-            yield Statement(_ADMIT, (patience, *_columns(plain), *keyed))
-        ):
-            refusals[place] = Refusal(Verdict(verdict), holder)
+    *plain, keys = zip(*admissions, strict=True)
+    keyed = _columns(zip(*(k or _NO_KEY for k in keys), strict=True)) if any(keys) else _NO_KEY
+    for place, verdict, holder in (yield Statement(_ADMIT, (patience, *_columns(plain), *keyed))):
+        refusals[place] = Refusal(Verdict(verdict), holder)
     return refusals
 
 

@@ -4,6 +4,8 @@
 --
 -- The queue swings between empty and huge faster than statistics follow. USING INDEXES stands for
 -- the planner settings that leave only index scans and nested loops, whatever the statistics say.
+-- Those still allow a whole index to be read for a join, so rows are looked up one by one
+-- (LATERAL ... OFFSET 0), locked, and then written by their ctid.
 
 -- name: admit
 CREATE OR REPLACE FUNCTION duly.admit(
@@ -73,9 +75,9 @@ BEGIN
 
     IF refused > 0 THEN
         -- A key does not outlive the refusal of its own admission over a reference.
-        DELETE FROM duly.keys k USING unnest(ids, digests) a (id, digest)
-        WHERE k.digest = a.digest AND k.operation_id = a.id
-          AND NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = a.id);
+        DELETE FROM duly.keys k
+        WHERE k.digest = ANY(digests) AND k.operation_id = ANY(ids)
+          AND NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = k.operation_id OFFSET 0);
         FOR place, verdict, holder IN
             SELECT a.n - 1,
                    CASE WHEN k.digest IS NULL THEN 'duplicate'
@@ -83,9 +85,9 @@ BEGIN
                    coalesce(k.operation_id, p.id)::text
             FROM unnest(ids, digests, fingerprints, names) WITH ORDINALITY
                  a (id, digest, fingerprint, reference, n)
-            LEFT JOIN duly.keys k ON k.digest = a.digest
-            LEFT JOIN duly.pending p ON p.reference = a.reference
-            WHERE NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = a.id)
+            LEFT JOIN LATERAL (SELECT * FROM duly.keys WHERE digest = a.digest OFFSET 0) k ON true
+            LEFT JOIN LATERAL (SELECT id FROM duly.pending WHERE reference = a.reference OFFSET 0) p ON true
+            WHERE NOT EXISTS (SELECT FROM duly.operations o WHERE o.id = a.id OFFSET 0)
         LOOP
             IF holder IS NULL THEN
                 RAISE serialization_failure USING MESSAGE = 'what stood in the way has just gone';
@@ -110,7 +112,7 @@ BEGIN
     WHERE id = ANY(ARRAY(
         SELECT (SELECT p.id FROM duly.pending p WHERE p.lane = name AND p.parked ORDER BY p.turn LIMIT 1)
         FROM unnest(lanes) name
-        WHERE NOT EXISTS (SELECT FROM duly.pending p WHERE p.lane = name AND NOT p.parked)
+        WHERE NOT EXISTS (SELECT FROM duly.pending p WHERE p.lane = name AND NOT p.parked OFFSET 0)
     ));
 END $$;
 
@@ -126,6 +128,8 @@ CREATE OR REPLACE FUNCTION duly.claim(
 #variable_conflict use_column
 DECLARE
     clock bigint;
+    here bigint;
+    places tid[];
     head record;
     wanted integer;
     taken integer;
@@ -136,20 +140,22 @@ BEGIN
     END IF;
     clock := duly.now();
 
-    RETURN QUERY
-    WITH lapsed AS MATERIALIZED (
-        SELECT id FROM duly.pending WHERE state = 'running' AND due <= clock AND type = ANY(types)
+    places := ARRAY(
+        SELECT ctid FROM duly.pending WHERE state = 'running' AND due <= clock AND type = ANY(types)
         ORDER BY due LIMIT room FOR UPDATE SKIP LOCKED
-    ), seized AS (
-        UPDATE duly.pending p SET fence = p.fence + 1, due = clock + lease
-        FROM lapsed WHERE p.id = lapsed.id RETURNING p.*
-    )
-    SELECT p.id::text, p.type COLLATE "default", o.priority, p.fence, p.sequence, p.attempt,
-           p.failures, p.losses, o.inline, true, o.owner, o.roles, o.correlation_id::text,
-           o.causation_id::text, o.value, o.value_view
-    FROM seized p JOIN duly.operations o ON o.id = p.id;
-    GET DIAGNOSTICS taken = ROW_COUNT;
-    room := room - taken;
+    );
+    IF cardinality(places) > 0 THEN
+        room := room - cardinality(places);
+        RETURN QUERY
+        WITH seized AS (
+            UPDATE duly.pending SET fence = fence + 1, due = clock + lease
+            WHERE ctid = ANY(places) RETURNING *
+        )
+        SELECT p.id::text, p.type COLLATE "default", o.priority, p.fence, p.sequence, p.attempt,
+               p.failures, p.losses, o.inline, true, o.owner, o.roles, o.correlation_id::text,
+               o.causation_id::text, o.value, o.value_view
+        FROM seized p, LATERAL (SELECT * FROM duly.operations WHERE id = p.id OFFSET 0) o;
+    END IF;
 
     FOR head IN
         SELECT s.*, r.rank::smallint
@@ -182,32 +188,37 @@ BEGIN
         END IF;
         CONTINUE WHEN wanted <= 0;
 
-        RETURN QUERY
-        WITH picked AS MATERIALIZED (
-            SELECT id, due FROM duly.pending
+        places := ARRAY(
+            SELECT ctid FROM duly.pending
             WHERE type = head.type AND rank = head.rank AND due <= clock
               AND state <> 'running' AND NOT parked
             ORDER BY due LIMIT wanted FOR UPDATE SKIP LOCKED
-        ), started AS (
-            UPDATE duly.pending p
-            SET state = 'running', due = clock + lease, fence = p.fence + 1,
-                sequence = p.sequence + 1, attempt = p.attempt + 1,
-                position = greatest(p.position, (SELECT pg_current_xact_id()::text::bigint))
-            FROM picked WHERE p.id = picked.id
-            RETURNING p.id, p.position, p.fence, p.sequence, p.attempt, p.failures, p.losses, picked.due
-        ), records AS (
+        );
+        taken := cardinality(places);
+        CONTINUE WHEN taken = 0;
+        here := pg_current_xact_id()::text::bigint;
+
+        RETURN QUERY
+        WITH records AS (
             INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event, data)
-            SELECT id, position, clock, due, sequence, attempt, 'attempt.started', note FROM started
+            SELECT id, greatest(position, here), clock, due, sequence + 1, attempt + 1,
+                   'attempt.started', note
+            FROM duly.pending WHERE ctid = ANY(places)
+        ), started AS (
+            UPDATE duly.pending
+            SET state = 'running', due = clock + lease, fence = fence + 1, sequence = sequence + 1,
+                attempt = attempt + 1, position = greatest(position, here)
+            WHERE ctid = ANY(places)
+            RETURNING id, fence, sequence, attempt, failures, losses
         )
         SELECT p.id::text, head.type, o.priority, p.fence, p.sequence, p.attempt,
                p.failures, p.losses, o.inline, false, o.owner, o.roles, o.correlation_id::text,
                o.causation_id::text, o.value, o.value_view
-        FROM started p JOIN duly.operations o ON o.id = p.id;
-        GET DIAGNOSTICS taken = ROW_COUNT;
+        FROM started p, LATERAL (SELECT * FROM duly.operations WHERE id = p.id OFFSET 0) o;
 
         room := room - taken;
-        last_try := last_try AND NOT (head.rank = 4 AND taken > 0);
-        IF head.burst IS NOT NULL AND taken > 0 THEN
+        last_try := last_try AND head.rank <> 4;
+        IF head.burst IS NOT NULL THEN
             paced[head.n] := coalesce(paced[head.n], 0) + taken;
             INSERT INTO duly.paces VALUES (head.type, clock + paced[head.n] * head.spacing)
             ON CONFLICT ON CONSTRAINT paces_pkey DO UPDATE SET next_at = excluded.next_at;
@@ -245,21 +256,30 @@ CREATE OR REPLACE FUNCTION duly.settle(
 DECLARE
     clock bigint := duly.now();
     here bigint := pg_current_xact_id()::text::bigint;
+    places tid[];
     applied bigint[];
 BEGIN
     IF patience IS NOT NULL THEN
         PERFORM set_config('lock_timeout', patience, true);
     END IF;
-    WITH batch AS MATERIALIZED (
-        SELECT DISTINCT ON (a.id, a.fence) a.*, a.sequence + 1 + (a.cause IS NOT NULL)::int AS last
-        FROM unnest(terminals, ids, fences, sequences, attempts, states, events, outcomes, views,
-                    notes, errors, causes, cause_notes, delays, ats, ranks, failure_counts,
-                    loss_counts) WITH ORDINALITY
-             a (terminal, id, fence, sequence, attempt, state, event, outcome, outcome_view, data,
-                error, cause, cause_data, delay, at, rank, failures, losses, n)
-        ORDER BY a.id, a.fence, a.n
+    SELECT array_agg(p.ctid ORDER BY a.n), coalesce(array_agg(a.n) FILTER (WHERE p.ctid IS NOT NULL), '{}')
+    INTO places, applied
+    FROM (
+        SELECT *, row_number() OVER (PARTITION BY id, fence ORDER BY n) = 1 AS first
+        FROM unnest(ids, fences) WITH ORDINALITY a (id, fence, n) ORDER BY id
+    ) a
+    LEFT JOIN LATERAL (
+        SELECT ctid FROM duly.pending WHERE id = a.id AND fence = a.fence AND a.first FOR UPDATE
+    ) p ON true;
+
+    WITH batch AS NOT MATERIALIZED (
+        SELECT a.*, a.sequence + 1 + (a.cause IS NOT NULL)::int AS last
+        FROM unnest(places, terminals, ids, sequences, attempts, states, events, outcomes, views,
+                    notes, errors, causes, cause_notes, delays, ats, ranks, failure_counts, loss_counts)
+             a (place, terminal, id, sequence, attempt, state, event, outcome, outcome_view, data,
+                error, cause, cause_data, delay, at, rank, failures, losses)
     ), ended AS (
-        DELETE FROM duly.pending p USING batch b WHERE b.terminal AND p.id = b.id AND p.fence = b.fence
+        DELETE FROM duly.pending p USING batch b WHERE b.terminal AND p.ctid = b.place
         RETURNING b.*, greatest(p.position, here) AS position, p.attempt AS made, p.lane, p.key
     ), moved AS (
         UPDATE duly.pending p
@@ -267,13 +287,13 @@ BEGIN
             failures = b.failures, losses = b.losses, error = b.error,
             position = greatest(p.position, here),
             due = CASE WHEN b.at IS NULL THEN clock + b.delay ELSE greatest(b.at, clock) END
-        FROM batch b WHERE NOT b.terminal AND p.id = b.id AND p.fence = b.fence
+        FROM batch b WHERE false = ANY(terminals) AND NOT b.terminal AND p.ctid = b.place
         RETURNING b.*, p.position, p.due
     ), done AS (
-        SELECT n, id, position, NULL::bigint AS due, last, attempt, event, data, cause, cause_data
+        SELECT id, position, NULL::bigint AS due, last, attempt, event, data, cause, cause_data
         FROM ended
         UNION ALL
-        SELECT n, id, position, due, last, attempt, event, data, cause, cause_data FROM moved
+        SELECT id, position, due, last, attempt, event, data, cause, cause_data FROM moved
     ), records AS (
         INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event, data)
         SELECT id, position, clock, NULL, last - 1, attempt, cause, cause_data
@@ -285,11 +305,9 @@ BEGIN
         SELECT id, clock, made, state, error, outcome_view, outcome FROM ended
     ), nudges AS (
         INSERT INTO duly.nudges SELECT DISTINCT lane FROM ended WHERE lane IS NOT NULL
-    ), keys AS (
-        UPDATE duly.keys k SET expires_at = clock + k.ttl
-        FROM ended e WHERE e.key IS NOT NULL AND k.digest = e.key
     )
-    SELECT coalesce(array_agg(n), '{}') INTO applied FROM done;
+    UPDATE duly.keys SET expires_at = clock + ttl
+    WHERE digest = ANY(ARRAY(SELECT key FROM ended WHERE key IS NOT NULL));
 
     IF cardinality(applied) < cardinality(ids) THEN
         RETURN QUERY

@@ -36,7 +36,7 @@ def search_statement(query: Query) -> Statement:
     walked = "o"
     if query.state is not None:
         table = "duly.endings" if query.state.terminal else "duly.pending"
-        source, walked = f"{table} s JOIN duly.operations o ON o.id = s.id", "s"
+        source, walked = f"{table} s JOIN duly.operations o ON o.id BETWEEN s.id AND s.id", "s"
         # Literal, since a planner matches a partial index against the statement's text.
         conditions.append(f"s.state = '{State(query.state).value}'")
         if query.state.terminal and query.state is not State.COMPLETED:
@@ -57,4 +57,5 @@ def search_statement(query: Query) -> Statement:
         f"SELECT {walked}.id FROM {source} WHERE {' AND '.join(conditions)} "
         f"ORDER BY {walked}.id DESC LIMIT {int(query.limit)}"
     )
-    return Statement(f"{SQL['stored']} WHERE o.id IN ({page}) ORDER BY o.id DESC", parameters)
+    rows = f"{SQL['stored']} WHERE o.id = ANY(ARRAY(SELECT id FROM page)) ORDER BY o.id DESC"
+    return Statement(f"WITH page AS ({page}) {rows}", parameters)

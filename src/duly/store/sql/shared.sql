@@ -1,4 +1,5 @@
--- Statements that both SQL stores run.
+-- Statements that both SQL stores run. A join is written with BETWEEN, which can only be a lookup:
+-- given `=` and statistics from when a table was empty, PostgreSQL may read all of it for each row.
 
 -- name: now
 SELECT now FROM duly.clock
@@ -13,20 +14,20 @@ SELECT CAST(o.id AS text), o.type, o.queue, o.priority, o.owner, o.roles,
        e.ended_at, p.due, coalesce(p.fence, 0), coalesce(p.sequence, 0), coalesce(p.failures, 0),
        coalesce(p.losses, 0), (SELECT now FROM duly.clock)
 FROM duly.operations o
-LEFT JOIN duly.pending p ON p.id = o.id
-LEFT JOIN duly.endings e ON e.id = o.id
+LEFT JOIN duly.pending p ON p.id BETWEEN o.id AND o.id
+LEFT JOIN duly.endings e ON e.id BETWEEN o.id AND o.id
 
 -- name: payloads
 SELECT CAST(o.id AS text), o.value, o.value_view, e.outcome, e.outcome_view
 FROM duly.operations o
-LEFT JOIN duly.endings e ON e.id = o.id
+LEFT JOIN duly.endings e ON e.id BETWEEN o.id AND o.id
 WHERE o.id = ANY($1)
 
 -- name: records
 SELECT j.event, j.sequence, j.at, j.attempt, j.due, j.data,
        CAST(o.id AS text), o.type, CAST(o.correlation_id AS text), CAST(o.causation_id AS text)
 FROM duly.journal j
-JOIN duly.operations o ON o.id = j.operation_id
+JOIN duly.operations o ON o.id BETWEEN j.operation_id AND j.operation_id
 
 -- name: referenced
 SELECT CAST(id AS text) FROM duly.pending WHERE reference = $1

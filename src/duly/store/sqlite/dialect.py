@@ -72,6 +72,8 @@ def translate(
         order.append(given + number if match[1] == "@" else number - 1)
         return "?"
 
+    sql = re.sub(r"= ANY\(ARRAY\(([^()]*)\)\)", r"IN (\1)", sql)
+    sql = re.sub(r"(\S+) BETWEEN (\S+) AND \2\b", r"\1 = \2", sql)
     sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
     sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
     if rows:
