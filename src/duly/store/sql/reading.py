@@ -53,9 +53,11 @@ def search_statement(query: Query) -> Statement:
         if given is not None:
             parameters.append(given)
             conditions.append(condition.replace("$", f"${len(parameters)}"))
+    # The few that run have an index by due time, and must not be sought by walking all IDs.
+    order = "CAST(s.id AS text)" if query.state is State.RUNNING else f"{walked}.id"
     page = (
         f"SELECT {walked}.id FROM {source} WHERE {' AND '.join(conditions)} "
-        f"ORDER BY {walked}.id DESC LIMIT {int(query.limit)}"
+        f"ORDER BY {order} DESC LIMIT {int(query.limit)}"
     )
     rows = f"{SQL['stored']} WHERE o.id = ANY(ARRAY(SELECT id FROM page)) ORDER BY o.id DESC"
     return Statement(f"WITH page AS ({page}) {rows}", parameters)
