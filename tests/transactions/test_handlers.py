@@ -8,6 +8,7 @@ import django.db
 import pytest
 import sqlalchemy
 from sqlalchemy import orm
+from sqlalchemy.ext.asyncio import AsyncSession
 
 import duly
 from tests.engine.kit import Done, Job, at_once, doubler, drain, state
@@ -87,6 +88,51 @@ async def test_a_handler_that_commits_by_itself_fails_for_good(notes, user):
         await drain(app)
         status = await handle.status()
     assert (status.state, status.error.code) == ("failed", "transaction.ended")
+
+
+@only("postgres")
+@pytest.mark.parametrize("name", ["session+asyncpg", "connection+asyncpg", "asyncpg-pool"])
+async def test_a_handler_that_gives_its_connection_back_is_told_to_leave_it_open(notes, name):
+    async with User(name, notes) as user:
+        app, write = adopter(user, lambda value, db, ctx: user.cleanup.aclose())
+        async with app:
+            with pytest.raises(duly.Failed, match="leave it open"):
+                await write.run(Job(n=1))
+    assert notes.read() == []
+
+
+@only("postgres")
+async def test_a_refused_heartbeat_rolls_back(app, notes):
+    async def cancel_itself(value, db, ctx):
+        await app.handle(ctx.operation_id).cancel()
+        await asyncio.Event().wait()
+
+    handle = await writer(app, notes, "async", cancel_itself).defer(Job(n=1))
+    await drain(app)
+    await asyncio.to_thread(notes.sql, "INSERT INTO notes VALUES (1)")  # waits for its lock
+    assert (await state(handle), notes.read()) == ("cancelled", [1])
+
+
+@only("sqlite")
+async def test_on_sqlite_heartbeats_get_through_a_queue_of_transactions(backend, notes):
+    async with duly.App(backend.url, lease=2) as app:
+        write = writer(app, notes, "async", lambda value, db, ctx: asyncio.sleep(0.05))
+        handles = await write.defer_many([Job(n=n) for n in range(60)])
+        await drain(app, slots=100)
+        assert {await state(handle) for handle in handles} == {"completed"}
+        assert {(await handle.status()).attempts for handle in handles} == {1}
+
+
+@only("postgres")
+async def test_a_connection_inside_a_block_that_duly_cannot_commit_is_refused(app, notes):
+    async with User("connection+asyncpg", notes) as orm_user, User("asyncpg", notes) as plain:
+        await orm_user.db.begin()
+        await plain.begin()
+        enclosed = [AsyncSession(orm_user.db), plain.db]
+        write = writer(app, notes, "async", connect=enclosed.pop)
+        while enclosed:
+            with pytest.raises(duly.Failed, match="already inside a transaction block"):
+                await write.run(Job(n=1))
 
 
 async def test_many_handlers_each_write_once_though_first_attempts_fail(app, notes, style):

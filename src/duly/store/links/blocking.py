@@ -77,8 +77,8 @@ class CursorLink(Link):
             wire.execute(Statement("PRAGMA query_only = OFF"))
             if commit:  # the driver would commit nothing, and report success
                 raise Misuse("the transaction was cut off as it was about to commit")
-        if self._by_statement and (wire := self._wire()).join():
-            wire.execute(Statement("COMMIT" if commit else "ROLLBACK"))
+        if self._by_statement and self._wire().join():
+            self._wire().execute(Statement("COMMIT" if commit else "ROLLBACK"))
         self._end(commit=commit)
 
     def _end(self, *, commit: bool) -> None:
@@ -91,7 +91,15 @@ class AlchemyLink(CursorLink):
     def __init__(self, owner: Any, call: Call) -> None:
         self._owner = owner
         self._is_session = hasattr(owner, "flush")
+        # A session that is bound to a connection in a transaction only pretends to commit.
+        bound = getattr(getattr(owner, "bind", None), "in_transaction", None)
+        self._enclosed = bool(bound and bound() and not owner.in_transaction())
         super().__init__(owner, self._connection().dialect.name, call)
+
+    def _begin(self) -> None:
+        if self._enclosed:
+            raise Misuse(ALREADY_BEGUN)
+        super()._begin()
 
     def _connection(self) -> Any:
         if self._is_session:

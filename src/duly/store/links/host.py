@@ -14,6 +14,9 @@ from duly.store.sql.script import Script, fetch
 
 T = TypeVar("T")
 
+# How asyncpg and SQLAlchemy say that a handler has returned its connection to their pool.
+_GIVEN_BACK = ("released back to the pool", "This Connection is closed")
+
 
 class Host(ABC):
     """Admits and settles over a link. One for each open store."""
@@ -72,7 +75,7 @@ class Host(ABC):
         try:
             await link.run(fetch("RELEASE duly_attempt"))
         except Exception as error:
-            if self._lacks_savepoint(error):
+            if self._lacks_savepoint(error) or any(words in str(error) for words in _GIVEN_BACK):
                 return False
             raise self._explain(error) from error
         return True
