@@ -129,8 +129,9 @@ async def test_workers_are_hinted_at_without_a_poll(app, notes):
 async def test_when_the_first_of_two_users_of_a_key_rolls_back_the_second_runs(app, notes):
     double = doubler(app)
     session = await app.session()
+    owner = duly.Caller("local").owner
     first, second = (
-        Admission(new_id(), "double", "default", 0, "local", None, '{"n":1}', key=Key("k", "f", None))
+        Admission(new_id(), "double", "default", 0, owner, None, '{"n":1}', key=Key("k", "f", None))
         for _ in range(2)
     )  # fmt: skip
     async with User("asyncpg", notes) as one, User("asyncpg", notes) as two:
