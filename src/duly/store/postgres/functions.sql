@@ -196,6 +196,7 @@ BEGIN
         );
         taken := cardinality(places);
         CONTINUE WHEN taken = 0;
+        clock := duly.now();  -- so that no start is dated before the ending that made room for it
         here := pg_current_xact_id()::text::bigint;
 
         RETURN QUERY
