@@ -41,9 +41,7 @@ class Drill:
             "SELECT 1",
         )
         async with self._app:
-            self._workers = [self._start_worker() for _ in range(WORKERS)]
-            for worker in self._workers:
-                await worker.says("transfer.serial")
+            self._workers = await asyncio.gather(*(self._start_worker() for _ in range(WORKERS)))
             for number in range(rounds):
                 await self._round(number)
             await self._audit()
@@ -79,7 +77,7 @@ class Drill:
 
     async def _kill(self, victim, length):
         victim.destroy()
-        self._workers[self._workers.index(victim)] = self._start_worker()
+        self._workers[self._workers.index(victim)] = await self._start_worker()
         return "killed a worker"
 
     async def _freeze(self, victim, length):
@@ -123,9 +121,12 @@ class Drill:
         self.findings += audit.check_journal(handle.id, records)
         return state
 
-    def _start_worker(self):
+    async def _start_worker(self):
+        """Wait until it is up, since a worker that cannot open its store exits."""
         command = ("-m", "duly", "worker", f"{bank.__file__}:app", "--slots", 4)
-        return self._processes.python(*command, DULY_STORE=self._url, DULY_LEASE=LEASE)
+        worker = self._processes.python(*command, DULY_STORE=self._url, DULY_LEASE=LEASE)
+        await worker.says("worker started")
+        return worker
 
     def _sql(self, *statements):
         with closing(bank.connect(self._url)) as connection:
