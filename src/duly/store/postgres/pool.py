@@ -56,6 +56,17 @@ async def connect(address: Address, name: str, *, prepared: bool) -> Connection:
         ) from None
 
 
+async def _learn_array_types(connection: Connection) -> None:
+    """asyncpg turns JIT off around its look-up of a type, which is very slow to compile.
+
+    Behind a pooler, only a transaction keeps the setting and the look-up on one server process.
+    """
+    await connection.execute("BEGIN")
+    arrays = "SELECT $1::uuid[], $2::int[], $3::bigint[], $4::bool[]"
+    await connection.fetch(arrays, None, None, None, None)
+    await connection.execute("ROLLBACK")
+
+
 class Pool:
     """Lends connections, and drops any that comes back in doubt.
 
@@ -132,12 +143,14 @@ class Pool:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
         connection = await connect(self._address, self._name, prepared=self.direct)
-        if self.direct and self._setup:
-            try:
+        try:
+            if not self.direct:
+                await _learn_array_types(connection)
+            elif self._setup:
                 await connection.execute(self._setup)
-            except BaseException:
-                connection.terminate()
-                raise
+        except BaseException:
+            connection.terminate()
+            raise
         return connection
 
 
