@@ -11,7 +11,17 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from bench.jobs import Job, Timer, app, noop, timer
-from bench.method import BULK, PAUSE, TEXT, call_rate, isolated, percentile, ratio_row, row, scaled
+from bench.method import (
+    BULK,
+    PAUSE,
+    TEXT,
+    isolated,
+    percentile,
+    ratio_row,
+    row,
+    scaled,
+    warm_rate,
+)
 
 SLOTS = 1000
 TIMER_GAP = 0.005
@@ -21,7 +31,7 @@ async def enqueue(store: str, callers: int, count: int) -> float:
     """`defer` calls a second, from so many concurrent callers."""
     app.store = store
     async with app:
-        return await call_rate(lambda n: noop.defer(Job(n=n, text=TEXT)), callers, count)
+        return await warm_rate(lambda n: noop.defer(Job(n=n, text=TEXT)), callers, count)
 
 
 async def bulk(store: str, count: int, delay: timedelta | None = None) -> float:

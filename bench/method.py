@@ -47,6 +47,12 @@ async def call_rate(call: Callable[[int], Awaitable[Any]], callers: int, count: 
     return share * callers / (time.perf_counter() - began)
 
 
+async def warm_rate(call: Callable[[int], Awaitable[Any]], callers: int, count: int) -> float:
+    """As `call_rate`, once connections are open and statements prepared."""
+    await call_rate(call, callers, max(2 * callers, 32))
+    return await call_rate(call, callers, count)
+
+
 def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     result = function(*arguments)
     return asyncio.run(result) if inspect.iscoroutine(result) else result

@@ -8,7 +8,7 @@ from bench.peers import dbos, pgqueuer, procrastinate
 from bench.server import Server, execute, running_server
 
 COUNT = 30_000
-SINGLES = 640
+SINGLES = 1920
 STARTS = 100
 SWEEP_COUNT = 12_000
 SLOW_COUNT = 320

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import asyncpg
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Job, Queries, QueueManager
 
-from bench.method import BULK, PAUSE, TEXT, call_rate, percentile
+from bench.method import BULK, PAUSE, TEXT, call_rate, percentile, warm_rate
 
 BATCH_SIZES = (100, 300, 1000, 3000)
 
@@ -98,7 +98,7 @@ async def enqueue(url: str, count: int) -> dict[str, float]:
     """Calls a second from one caller, and from 64 on a connection or a pool, whichever is faster."""
 
     async def rate(queries: Queries, callers: int) -> float:
-        return await call_rate(lambda n: queries.enqueue("noop", _payload(n)), callers, count)
+        return await warm_rate(lambda n: queries.enqueue("noop", _payload(n)), callers, count)
 
     async with _connected(url) as single, _pooled(url, 16) as pooled:
         one = await rate(single, 1)

@@ -17,6 +17,7 @@ MAX_BYTES = 16 * 1024 * 1024
 # How long one caller waits for what someone's open transaction holds.
 CONTENDED_SECONDS = 30
 _PARTS = 16
+_LEAST_HALF = 24
 _LONGEST_PAUSE = 0.25
 
 
@@ -35,8 +36,12 @@ _Entry = tuple[Sequence[Item], int, Receiver[Answer]]
 class Batcher(Generic[Item, Answer]):
     """Shares one call of `send` among concurrent callers. One caller's items stay together."""
 
-    def __init__(self, send: Callable[[Sequence[Item]], Awaitable[list[Answer]]]) -> None:
+    def __init__(
+        self, send: Callable[[Sequence[Item]], Awaitable[list[Answer]]], *, halves: bool = False
+    ) -> None:
+        """With `halves`, a crowd goes in two turns: one half runs while the other's is in flight."""
         self._send = send
+        self._halves = halves
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Entry[Item, Answer]] = deque()
         self._pump: asyncio.Task[None] | None = None
@@ -71,16 +76,18 @@ class Batcher(Generic[Item, Answer]):
 
     async def _run(self) -> None:
         try:
+            batch: list[_Entry[Item, Answer]] = []
             while self._waiting:
-                if batch := self._take():
+                crowd = len(batch) + len(self._waiting)  # those just answered tend to come back
+                if batch := self._take(max(-(-crowd // 2), _LEAST_HALF) if self._halves else crowd):
                     await self._deliver(batch)
         finally:
             self._pump = None
 
-    def _take(self) -> list[_Entry[Item, Answer]]:
+    def _take(self, callers: int) -> list[_Entry[Item, Answer]]:
         batch: list[_Entry[Item, Answer]] = []
         count = total = 0
-        while self._waiting:
+        while self._waiting and len(batch) < callers:
             items, size, future = self._waiting[0]
             count, total = count + len(items), total + size
             if batch and (count > MAX_ITEMS or total > MAX_BYTES):

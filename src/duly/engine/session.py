@@ -28,7 +28,7 @@ class Session:
     def __init__(self, store: Store, lease: float) -> None:
         self.store = store
         self.loop = asyncio.get_running_loop()
-        self.admissions = Batcher(self._admit)
+        self.admissions = Batcher(self._admit, halves=store.remote)
         self.settlements = Batcher(self._settle)
         self.endings = Endings(store)
         self.heartbeat = Heartbeat(store.url, lease)

@@ -214,6 +214,7 @@ class Store(Protocol):
     """An open store, for use on one event loop."""
 
     hash_key: bytes
+    remote: bool  # whether another process does the work, so that this one can go on meanwhile
     url: str  # opens this same store again, wherever the working directory is
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:

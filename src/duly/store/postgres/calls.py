@@ -1,37 +1,48 @@
 """Scripts that call the hot-path functions, with each batch turned into columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from duly.model.states import TERMINAL
 from duly.store.port import Admission, Claim, Refusal, Served, Settlement, Verdict
+from duly.store.postgres.columns import Form, as_arrays, fold
 from duly.store.sql.script import Script, Statement
 
+# How long a shared batch waits for a lock before its items are tried apart.
+PATIENCE = "25ms"
+UPCOMING = "SELECT * FROM duly.upcoming($1::text[], $2::bigint, $3::int)"
+
 _NO_KEY = (None, None, None)
+# The types of each function's leading arguments, and of its columns.
+_FUNCTIONS = {
+    "admit": (
+        "text",
+        "uuid text text int text text text text bigint bigint uuid uuid bool text text "
+        "text text bigint",
+    ),
+    "settle": (
+        "text",
+        "bool uuid int int int text text text text text text text text bigint bigint int int int",
+    ),
+    "claim": ("int bigint text bool", "text int int bigint"),
+    "renew": ("bigint", "uuid int"),
+}
 
 
-def _call(function: str, types: str) -> str:
-    casts = ", ".join(f"${n}::{name}" for n, name in enumerate(types.split(), start=1))
-    return f"SELECT * FROM duly.{function}({casts})"
+def _call(function: str, leading: Sequence[Any], columns: Sequence[Sequence[Any]]) -> Statement:
+    forms, parameters = fold(columns)
+    return Statement(_text(function, forms), (*leading, len(columns[0]), *parameters))
 
 
-_ADMIT = _call(
-    "admit",
-    "text uuid[] text[] text[] int[] text[] text[] text[] text[] bigint[] bigint[] uuid[] uuid[] "
-    "bool[] text[] text[] text[] text[] bigint[]",
-)
-_SETTLE = _call(
-    "settle",
-    "text bool[] uuid[] int[] int[] int[] text[] text[] text[] text[] text[] text[] text[] text[] "
-    "bigint[] bigint[] int[] int[] int[]",
-)
-_CLAIM = _call("claim", "int bigint text bool text[] int[] int[] bigint[]")
-_RENEW = _call("renew", "bigint uuid[] int[]")
-UPCOMING = _call("upcoming", "text[] bigint int")
-
-
-def _columns(columns: Iterable[Sequence[Any]]) -> list[list[Any] | None]:
-    return [None if c[0] is None and c.count(None) == len(c) else list(c) for c in columns]
+@lru_cache(maxsize=256)
+def _text(function: str, forms: tuple[Form, ...]) -> str:
+    leading, types = _FUNCTIONS[function]
+    casts = [f"${n}::{kind}" for n, kind in enumerate(leading.split(), start=1)]
+    count = len(casts) + 1
+    arguments = ", ".join([*casts, as_arrays(types, forms, count)])
+    # The last clause gives the count a type, also where no column needs it.
+    return f"SELECT * FROM duly.{function}({arguments}) WHERE ${count}::int > 0"
 
 
 def admitting(
@@ -61,8 +72,8 @@ def _admitting(
 ) -> Script[list[Refusal | None]]:
     refusals: list[Refusal | None] = [None] * len(admissions)
     *plain, keys = zip(*admissions, strict=True)
-    keyed = _columns(zip(*(k or _NO_KEY for k in keys), strict=True)) if any(keys) else _NO_KEY
-    for place, verdict, holder in (yield Statement(_ADMIT, (patience, *_columns(plain), *keyed))):
+    keyed = zip(*(key or _NO_KEY for key in keys), strict=True)
+    for place, verdict, holder in (yield _call("admit", [patience], [*plain, *keyed])):
         refusals[place] = Refusal(Verdict(verdict), holder)
     return refusals
 
@@ -73,7 +84,7 @@ def settling(settlements: Sequence[Settlement], patience: str | None) -> Script[
     if settlements:
         *plain, follow_ups = zip(*settlements, strict=True)
         terminals = [s.state in TERMINAL for s in settlements]
-        passed_over = yield Statement(_SETTLE, (patience, terminals, *_columns(plain)))
+        passed_over = yield _call("settle", [patience], [terminals, *plain])
         for place, repeated in passed_over:
             applied[place] = repeated
         if any(follow_ups):
@@ -90,16 +101,14 @@ def claiming(
     """Claim."""
     if not served:
         return []
-    columns = _columns(zip(*served, strict=True))
-    return list(
-        map(Claim._make, (yield Statement(_CLAIM, (count, lease, data, last_try, *columns))))
-    )
+    columns = list(zip(*served, strict=True))
+    return list(map(Claim._make, (yield _call("claim", (count, lease, data, last_try), columns))))
 
 
 def renewing(leases: Sequence[tuple[str, int]], lease: int) -> Script[list[bool]]:
     """Renew."""
     held = [True] * len(leases)
     if leases:
-        for (place,) in (yield Statement(_RENEW, (lease, *_columns(zip(*leases, strict=True))))):
+        for (place,) in (yield _call("renew", [lease], list(zip(*leases, strict=True)))):
             held[place] = False
     return held

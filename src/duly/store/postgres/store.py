@@ -8,19 +8,19 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from duly.model.errors import StoreError
 from duly.store.announcer import Announcer
-from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
-from duly.store.postgres import calls, schema
+from duly.store.port import Admission, Claim, Contended, Hint, Refusal, Served, Settlement, Upcoming
+from duly.store.postgres import calls, schema, shortcuts
 from duly.store.postgres.address import Address
 from duly.store.postgres.listener import channel, listen
 from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
 from duly.store.sql.base import SqlStore
 from duly.store.sql.reading import SQL as SHARED
 from duly.store.sql.schema import check_version
-from duly.store.sql.script import Rows, Script, Statement, drive_async, fetch
+from duly.store.sql.script import Rows, Script, Statement, drive_async
 
 log = logging.getLogger("duly.store")
 
@@ -28,12 +28,11 @@ T = TypeVar("T")
 
 CONNECTIONS = 8
 HANDLER_CONNECTIONS = 16
-# How long a shared batch waits for a lock before its items are tried apart.
-_PATIENCE = "25ms"
 # A prepared statement keeps its plan, which may date from when its table was empty.
 _SETUP = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; "
-    "SET enable_material = off; SET jit = off; SET default_transaction_isolation = 'read committed'"
+    "SET enable_material = off; SET jit = off; SET enable_bitmapscan = off; "
+    "SET default_transaction_isolation = 'read committed'"
 )
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -55,6 +54,7 @@ class PostgresStore(SqlStore):
 
     def __init__(self, address: Address, url: str) -> None:
         self.url = url
+        self.remote = True
         self.address = address
         self.dsn, self.schema = address.dsn, address.schema
         self.database = ""
@@ -118,7 +118,9 @@ class PostgresStore(SqlStore):
         return await self._pool.call(work, lambda: not begun)
 
     async def select(self, sql: str, *parameters: Any) -> Rows:
-        return await self._alone(lambda: fetch(sql, *parameters))
+        sql = self.translate(sql)
+        rows: Any = await self._pool.call(lambda connection: connection.fetch(sql, *parameters))
+        return cast(Rows, rows)
 
     def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
         return calls.admitting(admissions, None)
@@ -127,12 +129,16 @@ class PostgresStore(SqlStore):
         return calls.settling(settlements, None)
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
-        return await self._alone(lambda: calls.admitting(admissions, _PATIENCE))
+        if shortcut := shortcuts.admission(admissions):
+            with contextlib.suppress(Contended):  # a repeat, which the function recognises
+                await self.select(shortcut.sql, *shortcut.parameters)
+                return [None] * len(admissions)
+        return await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
         if any(settlement.follow_up for settlement in settlements):
-            return await self.transact(calls.settling(settlements, _PATIENCE))
-        return await self._alone(lambda: calls.settling(settlements, _PATIENCE))
+            return await self.transact(calls.settling(settlements, calls.PATIENCE))
+        return await self._alone(lambda: shortcuts.settling(settlements))
 
     async def claim(
         self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool

@@ -37,6 +37,7 @@ class SqliteStore(SqlStore):
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
         self.url = f"sqlite:///{path}"
+        self.remote = False
         self.hash_key = b""
         self._create = create
         self._writer = ConnectionThread(Connection(path, create=create))

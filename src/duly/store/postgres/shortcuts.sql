@@ -1,0 +1,43 @@
+-- The two commonest batches, as single statements that skip what the functions check.
+-- {batch} is a row for each item.
+
+-- name: admit
+-- No key, reference or lane, and not inline. A repeat fails on the primary key.
+WITH new AS MATERIALIZED (
+    SELECT b.*, clock, here, CASE WHEN at IS NULL THEN clock + delay ELSE greatest(at, clock) END AS due
+    FROM (SELECT duly.now() AS clock, pg_current_xact_id()::text::bigint AS here OFFSET 0) c, ({batch}) b
+), operations AS (
+    INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
+                                 correlation_id, causation_id, value_view, value)
+    SELECT id, clock, priority, false, type, queue, owner, roles,
+           correlation_id, causation_id, value_view, value
+    FROM new
+), queued AS (
+    INSERT INTO duly.pending (id, due, position, fence, sequence, attempt, rank, parked, state, type)
+    SELECT id, due, here, 0, 1, 0, priority, false, 'accepted', type FROM new
+)
+INSERT INTO duly.journal (operation_id, position, at, due, sequence, event)
+SELECT id, here, clock, due, 1, 'operation.accepted' FROM new
+
+-- name: complete
+-- Completions of operations without a key or a lane. It returns the IDs that it did not apply.
+-- IS TRUE keeps each IN a hashed look-up, which no statistics can turn into a nested loop.
+WITH batch AS MATERIALIZED ({batch}), c AS MATERIALIZED (
+    SELECT duly.now() AS clock, pg_current_xact_id()::text::bigint AS here,
+           set_config('lock_timeout', {patience}, true)
+), ended AS (
+    DELETE FROM duly.pending
+    WHERE (SELECT here FROM c) > 0 AND id = ANY(ARRAY(SELECT id FROM batch))
+      AND ((id, fence) IN (SELECT id, fence FROM batch)) IS TRUE
+      AND coalesce(lane, key) IS NULL
+    RETURNING id
+), judged AS MATERIALIZED (
+    SELECT *, id IN (SELECT id FROM ended) AS applied FROM c, batch
+), records AS (
+    INSERT INTO duly.journal (operation_id, position, at, sequence, attempt, event)
+    SELECT id, here, clock, sequence + 1, attempt, 'operation.completed' FROM judged WHERE applied
+), endings AS (
+    INSERT INTO duly.endings (id, ended_at, attempt, state, outcome_view, outcome)
+    SELECT id, clock, attempt, 'completed', outcome_view, outcome FROM judged WHERE applied
+)
+SELECT id::text FROM judged WHERE NOT applied
