@@ -1,7 +1,6 @@
 """Wakes the claimer at due times, from a wheel that is refilled from the store."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -42,8 +41,10 @@ class Timers:
                 await self._wanted.wait()
                 self._wanted.clear()
                 began = time.monotonic()
-                with contextlib.suppress(StoreError):  # the claimer reports it
+                try:
                     await self._load(began)
+                except StoreError:
+                    self._wake()  # the claimer reports it, and does not depend on the wheel
                 await asyncio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST))
         finally:
             if self._alarm is not None:
