@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from duly.engine import settle
 from duly.engine.threads import run_in_thread
 from duly.engine.twins import calling_thread
-from duly.model.errors import Misuse
+from duly.model.errors import Misuse, StoreError
 from duly.model.signals import Fail
 from duly.store.links import Call, Link, link_to
 from duly.store.port import Settlement
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from duly.engine.attempt import Attempt
 
 log = logging.getLogger("duly.attempt")
+
+# Who holds each connection, by the `id` of its link's identity, for every app in the process.
+_holders: dict[int, "Transaction"] = {}
 
 
 class Transaction:
@@ -32,6 +35,7 @@ class Transaction:
         self._timeout_at = attempt.deadline
         self._connection: Any = None
         self._link: Link | None = None
+        self._mark: int | None = None
         self._exclusive = self._over = False
         self._opening = asyncio.Lock()
         self._turn = contextlib.AsyncExitStack()
@@ -74,8 +78,8 @@ class Transaction:
 
     async def commit(self) -> None:
         """Write the completion after the handler's last write, and commit if the fence stands."""
-        attempt, link = self._attempt, self._link
-        if link is None:
+        attempt, link, mark = self._attempt, self._link, self._mark
+        if link is None or mark is None:
             return
         self._check_attempt()
         completion = settle.completed(
@@ -84,12 +88,8 @@ class Transaction:
         await link.flush()
         if not await self._host.still_open(link):
             self._check_attempt()
-            raise Fail(  # for good, since a retry could repeat what the handler committed
-                "transaction.ended",
-                message="the handler committed, rolled back or closed its transaction; "
-                "leave it open, and Duly commits it with the completion",
-            )
-        if not await self._host.settle(link, completion):
+            raise _ended_by_handler("committed, rolled back or closed")
+        if not await self._host.settle(link, mark, completion):
             raise _ended()
         self._check_attempt()
         self.committing = True
@@ -98,9 +98,17 @@ class Transaction:
         self.committed, self._link = completion, None
 
     async def close(self) -> None:
-        """Roll back whatever is not committed, and give back what was lent."""
+        """Roll back whatever is not committed, and give back what was lent.
+
+        Fail for good if the handler committed, whatever it raised afterwards.
+        """
         self._over = True
         await self._release()
+        if self._mark is None or self.committing or self._attempt.cancelled:
+            return
+        with contextlib.suppress(StoreError):  # the handler's own error stands
+            if await self._host.was_committed(self._mark):
+                raise _ended_by_handler("committed")
 
     def cut(self) -> None:
         """The attempt was ended from outside. Free the write lock without the handler's help."""
@@ -118,12 +126,22 @@ class Transaction:
         await self._turn.enter_async_context(host.turn())
         if connection is None:
             connection = await self._loan.enter_async_context(host.lend(call))
-        self._connection, self._link = connection, await link_to(connection, call)
-        await host.begin(self._link)
+        link = await link_to(connection, call)
+        self._hold(link.identity)
+        self._connection, self._link = connection, link
+        self._mark = await host.begin(link)
         if host.longest is not None:
             self._exclusive = True
             attempt.deadline = min(attempt.deadline, time.monotonic() + host.longest)
         self._check_attempt()
+
+    def _hold(self, identity: object) -> None:
+        if _holders.setdefault(id(identity), self) is not self:
+            raise Misuse(
+                "another running attempt has its transaction on this connection or session; "
+                "give each attempt its own (async handlers share a thread's scoped_session)"
+            )
+        self._loan.callback(lambda: _holders.pop(id(identity)))
 
     async def _leave_turn(self) -> None:
         if self._exclusive and not self._attempt.cancelled:
@@ -150,6 +168,15 @@ class Transaction:
 
 def _ended() -> Misuse:
     return Misuse("this attempt has ended, so it can write nothing more; poll ctx.cancelled")
+
+
+def _ended_by_handler(how: str) -> Fail:
+    """For good, since a retry could repeat what the handler committed."""
+    return Fail(
+        "transaction.ended",
+        message=f"the handler {how} its transaction; "
+        "leave it open, and Duly commits it with the completion",
+    )
 
 
 def _on_handlers_thread(job: Any) -> Any:

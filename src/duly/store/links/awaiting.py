@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from duly.model.errors import Misuse
-from duly.store.links.cursors import with_names
+from duly.store.links.cursors import refuse_pipeline, with_names
 from duly.store.links.link import ALREADY_BEGUN, Link
 from duly.store.sql.script import Rows, Script, Statement, drive_async
 
@@ -14,7 +14,7 @@ class AsyncpgLink(Link):
     """A connection, or a pool's proxy for one."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.identity = self._connection = connection
         self._transaction: Any = None
 
     async def run(self, script: Script[T]) -> T:
@@ -50,12 +50,13 @@ class AsyncPsycopgLink(Link):
     """An `AsyncConnection`."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.identity = self._connection = connection
 
     async def run(self, script: Script[T]) -> T:
         return await drive_async(script, self._execute)
 
     async def join(self) -> bool:
+        refuse_pipeline(self._connection)
         return bool(not self._connection.autocommit or self._connection.info.transaction_status)
 
     async def begin(self) -> None:

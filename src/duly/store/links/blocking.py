@@ -20,7 +20,7 @@ class CursorLink(Link):
 
     def __init__(self, owner: Any, dialect: str, call: Call) -> None:
         self.dialect = dialect
-        self._owner = owner
+        self.identity = self._owner = owner
         self._call = call
         self._begun: SqliteWire | PostgresWire | None = None
         self._by_statement = False  # in autocommit mode, a driver's own `commit` may do nothing
@@ -131,6 +131,7 @@ class DjangoLink(CursorLink):
                 "use defer_sync or ctx.transaction_sync, in a `def` function"
             ) from None
         super().__init__(owner, owner.vendor, call)
+        self.identity = owner.connection  # `owner` may be the proxy that every thread shares
         self._atomic: Any = None
         self._committed = False
 

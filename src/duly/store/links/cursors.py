@@ -5,12 +5,19 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
+from duly.model.errors import Misuse
 from duly.store.sql.script import Rows, Statement
 
 
 def package_of(thing: object) -> set[str]:
     """The top-level packages that an object's class and its bases come from."""
     return {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
+
+
+def refuse_pipeline(driver: Any) -> None:
+    """In psycopg's pipeline mode a statement's rows come too late for the next one."""
+    if hasattr(driver, "pgconn") and driver.pgconn.pipeline_status:
+        raise Misuse("the connection is in pipeline mode; call Duly outside the `pipeline()` block")
 
 
 class SqliteWire:
@@ -54,6 +61,7 @@ class PostgresWire:
             return rows
 
     def join(self) -> bool:
+        refuse_pipeline(self.driver)
         if not self.connection.autocommit:
             return True
         driver = self.driver

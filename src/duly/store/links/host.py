@@ -1,10 +1,12 @@
 """A store as the host of users' transactions: what is the same on every SQL store."""
 
+import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, TypeVar
+from weakref import WeakValueDictionary
 
 from duly.model.errors import DulyError, Misuse
 from duly.store.links.link import Call, Link
@@ -28,10 +30,17 @@ class Host(ABC):
     def __init__(self, store: SqlStore, where: str) -> None:
         self._store = store
         self._where = where
+        self._admitting: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, link: Link, parts: Sequence[Sequence[Admission]]) -> list[Refusal | None]:
         """Admit all or nothing, and leave the link's transaction open and usable."""
+        lock = self._admitting.setdefault(id(link.identity), asyncio.Lock())
+        async with lock:  # savepoints on one connection must not interleave
+            return await self._admit(link, parts)
 
+    async def _admit(
+        self, link: Link, parts: Sequence[Sequence[Admission]]
+    ) -> list[Refusal | None]:
         def admitting() -> Script[list[Refusal | None]]:
             yield from self._checking()
             yield from self._locking()
@@ -57,18 +66,23 @@ class Host(ABC):
             raise self._explain(error) from error
         return refusals
 
-    async def begin(self, link: Link) -> None:
-        """Open a handler's transaction, with a savepoint that lasts only as long as it does."""
+    async def begin(self, link: Link) -> int:
+        """Open a handler's transaction, and return its mark for `was_committed`."""
         self._check_dialect(link)
         await link.begin()
         try:
             await self._run(link, self._checking())
-            await self._prepare(link)
-            await link.run(fetch("SAVEPOINT duly_attempt"))
+            mark = await self._prepare(link)
+            await link.run(fetch("SAVEPOINT duly_attempt"))  # lasts only as long as it does
         except DulyError:
             raise
         except Exception as error:
             raise self._explain(error) from error
+        return mark
+
+    @abstractmethod
+    async def was_committed(self, mark: int) -> bool:
+        """Whether a transaction that ended before `settle` was committed. It can be asked once."""
 
     async def still_open(self, link: Link) -> bool:
         """Whether the transaction is the one that `begin` opened. It can be asked once."""
@@ -80,9 +94,10 @@ class Host(ABC):
             raise self._explain(error) from error
         return True
 
-    async def settle(self, link: Link, settlement: Settlement) -> bool:
+    async def settle(self, link: Link, mark: int, settlement: Settlement) -> bool:
         """Apply a settlement in the link's transaction, if its fence stands."""
         try:
+            await self._unmark(link, mark)
             return (await self._run(link, self._store.settling([settlement])))[0]
         except Exception as error:
             raise self._explain(error) from error
@@ -131,8 +146,11 @@ class Host(ABC):
         yield from ()
 
     @abstractmethod
-    async def _prepare(self, link: Link) -> None:
-        """Fit a new transaction for a handler."""
+    async def _prepare(self, link: Link) -> int:
+        """Fit a new transaction for a handler, and mark it."""
+
+    async def _unmark(self, link: Link, mark: int) -> None:  # noqa: B027
+        """Remove whatever `_prepare` wrote."""
 
     @abstractmethod
     def _lacks_savepoint(self, error: Exception) -> bool: ...

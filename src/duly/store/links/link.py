@@ -24,6 +24,8 @@ class Link(ABC):
     """A user's connection. Only a handler's transaction is ever begun or ended through it."""
 
     dialect = "postgresql"
+    # What owns the transaction, however it was wrapped. Two links to it share this object.
+    identity: object
 
     @abstractmethod
     async def run(self, script: Script[T]) -> T:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import random
+import secrets
 import sqlite3
 import time
 from collections.abc import AsyncIterator
@@ -17,6 +18,8 @@ from duly.store.sqlite.store import SqliteStore
 
 # Handlers that follow one another leave no gap for a heartbeat, so they make one this often.
 _GAP_EVERY = 0.05
+# A handler's transaction has a row here until Duly settles it. Only the handler's commit keeps it.
+_MARKS = "duly_open_transactions"
 
 
 class SqliteHost(Host):
@@ -47,6 +50,16 @@ class SqliteHost(Host):
             connection.execute("PRAGMA foreign_keys = ON")  # a handler is too late to ask for it
             yield connection
 
+    async def was_committed(self, mark: int) -> bool:
+        select = self._store.select
+        if not await select(f"SELECT 1 FROM sqlite_master WHERE name = '{_MARKS}'"):
+            return False
+        if not await select(f"SELECT 1 FROM {_MARKS} WHERE mark = {mark}"):
+            return False
+        with contextlib.suppress(StoreUnavailable):  # the answer matters, and a stray row does not
+            await self._store.transact(_unmarking(mark))
+        return True
+
     def _checking(self) -> Script[None]:
         path = os.fsdecode((yield Statement("PRAGMA database_list"))[0][2])
         if not path or not self._path.samefile(path):
@@ -56,7 +69,17 @@ class SqliteHost(Host):
         """SQLite waits for the write lock only in a transaction that has read nothing yet."""
         yield Statement("UPDATE duly_meta SET version = version WHERE 0")
 
-    async def _prepare(self, link: Link) -> None:
+    async def _prepare(self, link: Link) -> int:
+        await self._lock(link)
+        mark = secrets.randbits(63)
+        await link.run(fetch(f"CREATE TABLE IF NOT EXISTS {_MARKS} (mark integer PRIMARY KEY)"))
+        await link.run(fetch(f"INSERT INTO {_MARKS} VALUES ({mark})"))
+        return mark
+
+    async def _unmark(self, link: Link, mark: int) -> None:
+        await link.run(_unmarking(mark))
+
+    async def _lock(self, link: Link) -> None:
         """Wait for the write lock here, since SQLite's own wait would block the event loop."""
         [(patience,)] = await link.run(fetch("PRAGMA busy_timeout"))
         await link.run(fetch("PRAGMA busy_timeout = 0"))
@@ -82,3 +105,7 @@ class SqliteHost(Host):
                 "transaction again, and begin it with BEGIN IMMEDIATE if it reads before it writes"
             )
         return explain(error, self._path)
+
+
+def _unmarking(mark: int) -> Script[None]:
+    yield Statement(f"DELETE FROM {_MARKS} WHERE mark = {mark}")
