@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 
 import duly
+from duly.store.port import Hint
 from tests.engine.kit import Done, Job, doubler, drain, events, raiser, state, wait_of
 
 LIFE = ["operation.accepted", "attempt.started", "operation.completed"]
@@ -227,3 +228,17 @@ async def test_a_worker_fills_its_slots_and_no_more(app):
     await count.defer_many([Job()] * 12)
     await drain(app, 3)
     assert most == 3
+
+
+async def test_drain_returns_although_wake_ups_come_faster_than_claims(app, monkeypatch):
+    session = await app.session()
+    claim = session.store.claim
+
+    async def overtaken(*arguments):
+        session.hint(Hint.DUE)
+        return await claim(*arguments)
+
+    monkeypatch.setattr(session.store, "claim", overtaken)
+    handle = await doubler(app).defer(Job(n=2))
+    await drain(app)
+    assert await handle.result(timeout=0) == Done(n=4)

@@ -49,7 +49,8 @@ class Claimer:
         self.attempts: set[Attempt] = set()
         self.abandoned: list[tuple[float, Future[Any]]] = []  # threads that outlive their attempts
         self.quiet = asyncio.Event()  # no attempts
-        self.idle = asyncio.Event()  # no attempts, and the last claim found nothing
+        self.claimed = asyncio.Event()  # set after each claim
+        self.idle_at = 0.0  # when a claim last began with no attempts, and then found nothing
         self.quiet.set()
         self._stuck = stuck
         self._operations = operations
@@ -127,8 +128,9 @@ class Claimer:
                 self._start_some()
             if self._behind:
                 self._wake.set()
-        elif was_quiet and not self._wake.is_set():
-            self.idle.set()
+        elif was_quiet:
+            self.idle_at = asked_at
+        self.claimed.set()
 
     def _pace(self, claims: list[Claim]) -> None:
         """Claim again as soon as the rate of each type that has just started allows it."""

@@ -89,12 +89,12 @@ class Worker:
 
     async def drain(self) -> None:
         """Wait until this worker finds nothing that it may start, and runs no attempt."""
-        claimer = self._claimer
-        claimer.idle.clear()
-        while not claimer.idle.is_set():
+        claimer, began = self._claimer, time.monotonic()
+        while claimer.idle_at < began:
             await claimer.quiet.wait()
+            claimer.claimed.clear()
             claimer.wake()
-            await _within(0.01, claimer.idle)
+            await claimer.claimed.wait()
 
     @property
     def pauses(self) -> Mapping[str, int]:

@@ -18,8 +18,6 @@ from duly.store.sqlite.store import SqliteStore
 
 # Handlers that follow one another leave no gap for a heartbeat, so they make one this often.
 _GAP_EVERY = 0.05
-# A handler's transaction has a row here until Duly settles it. Only the handler's commit keeps it.
-_MARKS = "duly_open_transactions"
 
 
 class SqliteHost(Host):
@@ -51,10 +49,7 @@ class SqliteHost(Host):
             yield connection
 
     async def was_committed(self, mark: int) -> bool:
-        select = self._store.select
-        if not await select(f"SELECT 1 FROM sqlite_master WHERE name = '{_MARKS}'"):
-            return False
-        if not await select(f"SELECT 1 FROM {_MARKS} WHERE mark = {mark}"):
+        if not await self._store.select("SELECT 1 FROM duly_marks WHERE mark = $1", mark):
             return False
         with contextlib.suppress(StoreUnavailable):  # the answer matters, and a stray row does not
             await self._store.transact(_unmarking(mark))
@@ -72,8 +67,7 @@ class SqliteHost(Host):
     async def _prepare(self, link: Link) -> int:
         await self._lock(link)
         mark = secrets.randbits(63)
-        await link.run(fetch(f"CREATE TABLE IF NOT EXISTS {_MARKS} (mark integer PRIMARY KEY)"))
-        await link.run(fetch(f"INSERT INTO {_MARKS} VALUES ({mark})"))
+        await link.run(fetch(f"INSERT INTO duly_marks VALUES ({mark})"))
         return mark
 
     async def _unmark(self, link: Link, mark: int) -> None:
@@ -108,4 +102,4 @@ class SqliteHost(Host):
 
 
 def _unmarking(mark: int) -> Script[None]:
-    yield Statement(f"DELETE FROM {_MARKS} WHERE mark = {mark}")
+    yield Statement(f"DELETE FROM duly_marks WHERE mark = {mark}")

@@ -93,6 +93,9 @@ CREATE TABLE duly_keys (
     expires_at INTEGER  -- set when its operation ends
 ) WITHOUT ROWID;
 
+-- A handler's transaction has a row here until Duly settles it. Only the handler's commit keeps it.
+CREATE TABLE duly_marks (mark INTEGER PRIMARY KEY);
+
 -- When a rate-limited type may next be claimed.
 CREATE TABLE duly_paces (type TEXT PRIMARY KEY, next_at INTEGER NOT NULL) WITHOUT ROWID;
 
