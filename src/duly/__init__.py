@@ -12,10 +12,15 @@ from duly.model.errors import (
     Cancelled,
     DeclarationError,
     DulyError,
+    Duplicate,
     Failed,
+    Forbidden,
+    InProgress,
     InvalidValue,
+    KeyConflict,
     Misuse,
     NotFound,
+    Purged,
     Rejected,
     StoreError,
     StoreUnavailable,
@@ -23,6 +28,7 @@ from duly.model.errors import (
 )
 from duly.model.journal import Record
 from duly.model.limit import Limit
+from duly.model.retention import Retention
 from duly.model.retry import Retry
 from duly.model.sensitive import Sensitive
 from duly.model.signals import Fail, Reject, RetryAfter
@@ -36,18 +42,24 @@ __all__ = [
     "DeadLetter",
     "DeclarationError",
     "DulyError",
+    "Duplicate",
     "Execution",
     "Fail",
     "Failed",
+    "Forbidden",
     "Handle",
+    "InProgress",
     "InvalidValue",
+    "KeyConflict",
     "Limit",
     "Misuse",
     "NotFound",
     "Operation",
+    "Purged",
     "Record",
     "Reject",
     "Rejected",
+    "Retention",
     "Retry",
     "RetryAfter",
     "Sensitive",

@@ -14,7 +14,7 @@ from duly.model.errors import Error, Misuse
 from duly.model.ids import new_id
 from duly.model.limit import lane
 from duly.store.links import link_to
-from duly.store.port import Admission, Claim, Refusal
+from duly.store.port import Admission, Claim, Key, Refusal
 
 if TYPE_CHECKING:
     from duly.engine.operation import Operation
@@ -31,6 +31,8 @@ def prepare(
     at: int | None = None,
     inline: bool = False,
     joined: bool = False,
+    reference: str | None = None,
+    key: Key | None = None,
 ) -> Admission:
     """Describe a new operation for an encoded value. Inside a handler, it joins that chain.
 
@@ -57,6 +59,8 @@ def prepare(
         causation_id,
         inline,
         operation.serial_by and _lane(operation, operation.serial_by, text, hash_key),
+        reference,
+        key,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack, cast
 from uuid import UUID
 
 from duly.engine import repair
+from duly.engine.chores import Chore
 from duly.engine.declaring import Declare
 from duly.engine.discovery import discover
 from duly.engine.handle import Handle
@@ -24,6 +25,7 @@ from duly.engine.twins import twin
 from duly.engine.worker import GRACE, SLOTS, Worker
 from duly.model.errors import DeclarationError, Misuse, NotFound
 from duly.model.ids import parse_id
+from duly.model.retention import Retention
 from duly.model.states import State
 from duly.model.time import Duration, to_micros
 from duly.store import open_store
@@ -39,7 +41,8 @@ class App:
     packages to import on opening. `lease` is how long a dead worker's attempt stays claimed, else
     `DULY_LEASE`, else 10 seconds. `lifespan` is an async context manager, entered once in each
     process that runs handlers; what it yields is `ctx.resources`. `around_attempt` is a context
-    manager entered where each handler runs.
+    manager entered where each handler runs. `authenticate` turns an HTTP request into its `Caller`,
+    or `None`. `retention` says how long finished operations are kept.
     """
 
     def __init__(
@@ -48,12 +51,21 @@ class App:
         *,
         include: Iterable[str] = (),
         lease: Duration | None = None,
+        authenticate: Callable[..., Any] | None = None,
+        retention: Retention | None = None,
         lifespan: LifespanHook | None = None,
         around_attempt: AroundHook | None = None,
     ) -> None:
         if not isinstance(store, str | None):
             raise Misuse('store must be a URL, such as "sqlite:///duly.db"')
+        if not isinstance(retention, Retention | None):
+            raise Misuse("retention must be duly.Retention(payloads=..., journals=...)")
+        if authenticate is not None and not callable(authenticate):
+            raise Misuse("authenticate must be a function from a request to a duly.Caller or None")
         self.store = store
+        self.authenticate = authenticate
+        self.retention = retention or Retention()
+        self.chores: list[Chore] = []
         self.lease = read_lease(lease)
         self.create_store = True  # a command that only reports turns this off
         self.features: dict[type, Any] = {}
@@ -80,6 +92,8 @@ class App:
         `queue`, and higher `priority` (0 to 3) first. `on_dead_letter` is an operation to defer
         when its attempts run out. Operations for which `serial_by(value)` gives one key run one at
         a time, in the order admitted. `limit` is a `Limit` on this type, across all workers.
+        `authorize(caller, value)` must return `True`, on admission and before each attempt. An
+        `ephemeral` operation runs only inline, and its value and outcome are never stored.
         """
         check_name(name, 'the name in @app.operation("...")')
 

@@ -33,6 +33,7 @@ class Owner(Protocol):
 
     session: Session
     resources: Any
+    keyed: bool  # whether an inline outcome is kept, for repeats of the request
 
     def freed(self, attempt: "Attempt") -> None:
         """The handler has returned or been given up on."""
@@ -79,6 +80,13 @@ class Attempt:
             raise Misuse("this attempt has ended; call ctx.transaction before the handler returns")
         self.transaction = self.transaction or Transaction(self)
         return await self.transaction.open(connection)
+
+    def completion(self) -> Settlement:
+        """The settlement for the outcome that the handler has returned."""
+        hash_key = self.owner.session.store.hash_key
+        return settle.completed(
+            self.operation, self.claim, self.outcome, hash_key, self.owner.keyed
+        )
 
     def abort(self, settlement: Settlement) -> None:
         """End the attempt from its own loop."""
@@ -157,16 +165,18 @@ class Attempt:
             except BaseException as error:  # a validator of the user's broke
                 settlement = self._raised(error)
             else:
-                settlement = await self._handle(value, hash_key)
+                settlement = await self._handle(value)
         if self._decide():
             self._conclude(settlement)
 
-    async def _handle(self, value: object, hash_key: bytes) -> Settlement:
+    async def _handle(self, value: object) -> Settlement:
         operation = self.operation
         handler, around = operation.handler, operation.app.around_attempt
         current_attempt.set(self)
         self.deadline = time.monotonic() + operation.timeout
         try:
+            if operation.authorizer and not self.claim.inline:  # which has only just been asked
+                await operation.authorizer.check(Context(self).caller, [value])
             if not handler.is_async:
                 context = contextvars.copy_context()
                 self.thread = run_in_thread(lambda: context.run(self._call_in_thread, value))
@@ -183,7 +193,7 @@ class Attempt:
                 return self.transaction.committed
             if self._error is not None:
                 return self._raised(self._error)
-            return settle.completed(operation, self.claim, self.outcome, hash_key)
+            return self.completion()
         except BaseException as error:
             if asyncio.current_task(self.owner.session.loop) is None:
                 raise  # not the handler's own: the loop is gone, and its tasks are being collected

@@ -46,6 +46,7 @@ class Claimer:
     ) -> None:
         self.session = session
         self.resources = resources
+        self.keyed = False
         self.attempts: set[Attempt] = set()
         self.abandoned: list[tuple[float, Future[Any]]] = []  # threads that outlive their attempts
         self.quiet = asyncio.Event()  # no attempts

@@ -13,9 +13,11 @@ from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import ended
 from duly.model.journal import Record
+from duly.model.retention import Part
 from duly.model.states import State
 from duly.model.time import Duration, due_time, to_seconds
-from duly.store.port import Stored
+from duly.store.port import Payloads, Stored
+from duly.store.records import AuditEntry
 
 if TYPE_CHECKING:
     from duly.engine.app import App
@@ -80,18 +82,22 @@ class Handle(Generic[O_co]):
         [made] = await repair.replay(session, [await repair.read(session, self.id)])
         return Handle(self._app, *made)
 
-    async def journal(self) -> list[Record]:
-        """Return its records in order."""
-        records = await (await self._app.session()).store.journal(self.id)
+    async def journal(self, *, caller: Caller | str | None = None) -> list[Record]:
+        """Return its canonical records in order. That takes the role auditor, and is recorded."""
+        session, reader = await self._app.session(), as_caller(caller)
+        reader.require("auditor")
+        records = await session.store.journal(self.id)
         if not records:
-            raise repair.missing(self.id)
+            await repair.read(session, self.id)
+            raise repair.purged(self.id, "its journal")
+        await session.store.audit([AuditEntry("journal.read", reader.id, self.id)])
         return records
 
     async def inspect(self) -> Inspection:
         """Return its summary, its journal, and its value and outcome as they are safe to show."""
         session = await self._app.session()
         stored = await repair.read(session, self.id)
-        payloads = (await session.store.payloads([self.id]))[self.id]
+        payloads = await self._payloads(session)
         return Inspection(
             **vars(summarize(stored)),
             value=json.loads(payloads.value_view or payloads.value or "null"),
@@ -123,11 +129,21 @@ class Handle(Generic[O_co]):
         """The outcome's model, or plain JSON where this app does not declare the type."""
         if stored.state is not State.COMPLETED:
             return None
-        text = (await session.store.payloads([self.id]))[self.id].outcome
-        if text is None:
-            return None
+        payloads = await self._payloads(session)
         operation = self._app.operations.get(stored.type)
+        if (text := payloads.outcome or payloads.answer) is None:
+            # A purge may have come between the two reads.
+            always_none = operation and operation.handler.outcome_classes == (type(None),)
+            if not always_none and (await repair.read(session, self.id)).purged & Part.OUTCOME:
+                raise repair.purged(self.id, "its outcome")
+            return None
         return json.loads(text) if operation is None else operation.outcomes.decode(text)
+
+    async def _payloads(self, session: Session) -> Payloads:
+        payloads = (await session.store.payloads([self.id])).get(self.id)
+        if payloads is None:
+            raise repair.purged(self.id, "everything")
+        return payloads
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Handle) and other.id == self.id

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import time
 from dataclasses import dataclass
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from duly.engine import settle
 from duly.engine.admit import prepare
 from duly.engine.attempt import Attempt
+from duly.engine.repeats import first_answer, first_request
 from duly.engine.session import Session
 from duly.model.caller import Caller
 from duly.model.errors import Misuse, StoreError, StoreUnavailable, ended
 from duly.model.states import State
 from duly.model.time import SECOND
-from duly.store.port import Admission, Claim, Settlement
+from duly.store.port import Admission, Claim, Key, Settlement
 
 if TYPE_CHECKING:
     from duly.engine.operation import Operation
@@ -37,9 +39,10 @@ class Execution(Generic[O]):
 class _Request:
     """Owns the one attempt of an inline operation."""
 
-    def __init__(self, session: Session, resources: Any) -> None:
+    def __init__(self, session: Session, resources: Any, keyed: bool) -> None:
         self.session = session
         self.resources = resources
+        self.keyed = keyed
         self.settled: asyncio.Future[Settlement | None] = session.loop.create_future()
 
     def freed(self, attempt: Attempt) -> None:
@@ -53,24 +56,44 @@ class _Request:
         log.critical("%s", reason)
 
 
-async def execute(operation: "Operation[Any, O]", text: str, caller: Caller) -> Execution[O]:
+async def execute(
+    operation: "Operation[Any, O]", session: Session, text: str, caller: Caller, key: Key | None
+) -> Execution[O]:
     """Admit an encoded value as running, run its handler, and return once the ending is stored."""
     if operation.takes_turns:
         raise Misuse(
             f'"{operation.name}" cannot run inline, since it must wait its turn under serial_by '
             "or limit; defer it, and wait for the handle's result"
         )
-    session = await operation.app.session()
-    request = _Request(session, await operation.app.resources(session))
+    request = _Request(session, await operation.app.resources(session), key is not None)
     lease = round(session.heartbeat.lease * SECOND)
-    admission = prepare(operation, text, caller, session.store.hash_key, lease, inline=True)
-    claim, asked_at = _first_claim(admission), time.monotonic()
-    admitted = session.admissions.submit([admission], len(text))
+    admission = prepare(
+        operation, text, caller, session.store.hash_key, lease, inline=True, key=key
+    )
+    work = _run(operation, request, admission, caller)
+    if key is None:
+        return await work
+    # A caller who gives up will ask again, and is owed this answer rather than a cancellation.
+    task = session.spawn(work, contextvars.copy_context())
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # it is journaled
+    return await asyncio.shield(task)
+
+
+async def _run(
+    operation: "Operation[Any, O]", request: _Request, admission: Admission, caller: Caller
+) -> Execution[O]:
+    session, claim, asked_at = request.session, _first_claim(admission), time.monotonic()
+    if operation.ephemeral:
+        admission = admission._replace(value=None, value_view=None)
+    admitted = session.admissions.submit([admission], len(admission.value or ""))
     try:
-        await asyncio.shield(admitted)
+        [refusal] = await asyncio.shield(admitted)
     except asyncio.CancelledError:
         session.spawn(_withdraw(session, admitted, settle.cancelled(claim, caller.id)))
         raise
+    if refusal is not None:
+        first = first_request(operation, refusal)
+        return Execution(first.id, await first_answer(operation, session, first), replayed=True)
     attempt = Attempt(request, operation, claim, asked_at)
     try:
         settlement = await request.settled

@@ -10,15 +10,27 @@ from pydantic import BaseModel
 
 from duly.engine import inline
 from duly.engine.admit import admit, admit_over, prepare
+from duly.engine.authorize import Authorizer
 from duly.engine.handle import Handle
 from duly.engine.handler import read_handler
 from duly.engine.inline import Execution
 from duly.engine.options import Options, check_name, check_options, read_route
+from duly.engine.repeats import first_request, make_key
 from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller
 from duly.model.codec import MAX_VIOLATIONS, Codec
-from duly.model.errors import DeclarationError, InvalidValue, Misuse, Violation
+from duly.model.errors import (
+    DeclarationError,
+    DulyError,
+    Forbidden,
+    InvalidValue,
+    Misuse,
+    Violation,
+)
+from duly.model.failure import describe, wordless
+from duly.model.keys import reference_digest
 from duly.model.retry import ONCE, Retry
+from duly.model.signals import Reject
 from duly.model.time import Duration, due_time, to_seconds
 
 if TYPE_CHECKING:
@@ -49,9 +61,12 @@ class Operation(Generic[V, O]):
             self.route = None if route is None else read_route(route, handler)
             self.timeout = to_seconds(options.get("timeout", 3600), "timeout", positive=True)
             self.queue = check_name(options.get("queue", "default"), "queue")
+            hook = options.get("authorize")
+            self.authorizer = None if hook is None else Authorizer(hook, name, handler.value_type)
         except Misuse as error:
             raise DeclarationError(f'operation "{name}": {error}') from None
         self.deferred = options.get("deferred", False)
+        self.ephemeral = options.get("ephemeral", False)
         self.retry = options.get("retry", Retry()) or ONCE
         self.priority = options.get("priority", 0)
         self.serial_by = options.get("serial_by")
@@ -61,13 +76,28 @@ class Operation(Generic[V, O]):
         self.values: Codec[V] = Codec(handler.value_type, f'the value of "{name}"')
         self.outcomes: Codec[O] = Codec(handler.outcome_type, f'the outcome of "{name}"')
 
-    async def run(self, value: V, *, caller: Caller | str | None = None) -> O:
-        """Run it inline, once, and return the outcome. Raises `Rejected`, `Failed` or `Cancelled`."""
-        return (await self.execute(value, caller=caller)).outcome
+    async def run(
+        self, value: V, *, key: str | None = None, caller: Caller | str | None = None
+    ) -> O:
+        """Run it inline, once, and return the outcome. Raises `Rejected`, `Failed` or `Cancelled`.
 
-    async def execute(self, value: V, *, caller: Caller | str | None = None) -> Execution[O]:
+        A repeat under the same `key` gets the first answer, or `InProgress` until there is one.
+        """
+        return (await self.execute(value, key=key, caller=caller)).outcome
+
+    async def execute(
+        self, value: V, *, key: str | None = None, caller: Caller | str | None = None
+    ) -> Execution[O]:
         """Run it inline as `run` does, and return its ID with the outcome."""
-        return await inline.execute(self, self._encode(value), as_caller(caller))
+        value, asker = self.values.coerce(value), as_caller(caller)
+        text = self.values.encode(value)
+        if self.authorizer:
+            await self._authorize(self.authorizer, asker, [value], [text])
+        session = await self.app.session()
+        stored_key = (
+            None if key is None else make_key(self, asker, key, value, session.store.hash_key)
+        )
+        return await inline.execute(self, session, text, asker, stored_key)
 
     async def defer(
         self,
@@ -75,22 +105,33 @@ class Operation(Generic[V, O]):
         *,
         delay: Duration | None = None,
         at: datetime | None = None,
+        key: str | None = None,
+        reference: str | None = None,
         caller: Caller | str | None = None,
         connection: object = None,
     ) -> Handle[O]:
         """Store it for a worker to run: now, after `delay`, or at `at`. Returns once it is durable.
 
+        A repeat under the same `key` returns the first one's handle, or raises `KeyConflict` if the
+        value differs. While an operation with this `reference` is unfinished, raises `Duplicate`.
         With `connection`, it joins that connection's transaction, and exists only if you commit.
         """
-        text, due = self._encode(value), due_time(delay, at)
+        if self.ephemeral:
+            raise self._only_inline()
+        value, due, asker = self.values.coerce(value), due_time(delay, at), as_caller(caller)
+        text = self.values.encode(value)
+        if self.authorizer:
+            await self._authorize(self.authorizer, asker, [value], [text])
         session = await self.app.session()
-        key, joined = session.store.hash_key, connection is not None
-        admission = prepare(self, text, as_caller(caller), key, *due, joined=joined)
+        hash_key, joined = session.store.hash_key, connection is not None
+        name = None if reference is None else reference_digest(self.name, asker, reference)
+        stored_key = None if key is None else make_key(self, asker, key, value, hash_key)
+        admission = prepare(self, text, asker, hash_key, *due, False, joined, name, stored_key)
         if joined:
-            await admit_over(session, (admission,), connection)
+            [refusal] = await admit_over(session, (admission,), connection)
         else:
-            await session.admissions.submit((admission,), len(text))
-        return Handle(self.app, admission.id)
+            [refusal] = await session.admissions.submit((admission,), len(text))
+        return Handle(self.app, admission.id) if refusal is None else first_request(self, refusal)
 
     async def defer_many(
         self,
@@ -98,33 +139,80 @@ class Operation(Generic[V, O]):
         *,
         delay: Duration | None = None,
         at: datetime | None = None,
+        keys: Iterable[str | None] | None = None,
         caller: Caller | str | None = None,
         connection: object = None,
     ) -> list[Handle[O]]:
-        """Defer one operation for each value. If any value is invalid, none is stored.
+        """Defer one operation for each value. If any value is invalid or forbidden, none is stored.
 
         Up to 10,000 values, or 16 MiB, commit together; more commit in order, in such parts.
-        With `connection`, all of them join that connection's transaction.
+        With `connection`, all of them join that connection's transaction. `keys` has one
+        idempotency key for each value; a `KeyConflict` leaves the other values stored.
         """
-        texts, due, asker = self._encode_many(values), due_time(delay, at), as_caller(caller)
+        if self.ephemeral:
+            raise self._only_inline()
+        (given, texts), due, asker = (
+            self._encode_many(values),
+            due_time(delay, at),
+            as_caller(caller),
+        )
+        names = [None] * len(given) if keys is None else list(islice(keys, len(given) + 1))
+        if len(names) != len(given) or isinstance(keys, str):
+            raise Misuse(f"keys must be a list with one key for each of the {len(given):,} values")
+        if self.authorizer:
+            await self._authorize(self.authorizer, asker, given, texts)
         session = await self.app.session()
-        key, joined = session.store.hash_key, connection is not None
-        admissions = [prepare(self, text, asker, key, *due, joined=joined) for text in texts]
+        hash_key, joined = session.store.hash_key, connection is not None
+        stored_keys = (
+            None if key is None else make_key(self, asker, key, value, hash_key)
+            for key, value in zip(names, given, strict=True)
+        )
+        admissions = [
+            prepare(self, text, asker, hash_key, *due, False, joined, None, key)
+            for text, key in zip(texts, stored_keys, strict=True)
+        ]
         if joined:
-            await admit_over(session, admissions, connection)
+            refusals = await admit_over(session, admissions, connection)
         else:
-            await admit(session, admissions)
-        return [Handle(self.app, admission.id) for admission in admissions]
+            refusals = await admit(session, admissions)
+        return [
+            Handle(self.app, admission.id) if refusal is None else first_request(self, refusal)
+            for admission, refusal in zip(admissions, refusals, strict=True)
+        ]
+
+    async def find(self, reference: str, *, caller: Caller | str | None = None) -> Handle[O] | None:
+        """Return the caller's unfinished operation of this type that has the reference."""
+        digest = reference_digest(self.name, as_caller(caller), reference)
+        found = await (await self.app.session()).store.referenced(digest)
+        return None if found is None else Handle(self.app, found)
 
     run_sync = twin(run)
     execute_sync = twin(execute)
     defer_sync = twin(defer)
     defer_many_sync = twin(defer_many)
+    find_sync = twin(find)
 
-    def _encode(self, value: V) -> str:
-        return self.values.encode(self.values.coerce(value))
+    def _only_inline(self) -> Misuse:
+        return Misuse(f'"{self.name}" is ephemeral, so its value cannot be stored; run it inline')
 
-    def _encode_many(self, values: Iterable[V]) -> list[str]:
+    async def _authorize(
+        self, authorizer: Authorizer, caller: Caller, values: list[V], texts: list[str]
+    ) -> None:
+        """Nothing is stored yet, so whatever the hook raises goes to the caller, scrubbed."""
+        try:
+            await authorizer.check(caller, values)
+        except Forbidden:
+            raise
+        except Exception as error:
+            secrets = [secret for text in texts for secret in self.values.secrets(text, None)]
+            found = describe(wordless(error) if self.ephemeral else error, secrets)
+            if isinstance(error, Reject):
+                raise Forbidden(
+                    found.message or found.code, error.kind == "unauthenticated"
+                ) from None
+            raise DulyError(f'authorize of "{self.name}" raised {found.message}') from None
+
+    def _encode_many(self, values: Iterable[V]) -> tuple[list[V], list[str]]:
         if isinstance(values, BaseModel | dict | str):
             raise Misuse("defer_many takes a list of values; use defer for one")
         given = list(islice(values, MAX_MANY + 1))
@@ -134,7 +222,8 @@ class Operation(Generic[V, O]):
         found: list[Violation] = []
         for index, value in enumerate(given):
             try:
-                texts.append(self._encode(value))
+                given[index] = self.values.coerce(value)
+                texts.append(self.values.encode(given[index]))
             except InvalidValue as error:
                 found += (
                     Violation(f"{index}.{v.field}".rstrip("."), v.code, v.message)
@@ -144,7 +233,7 @@ class Operation(Generic[V, O]):
                     break
         if found:
             raise InvalidValue(f'the list of values for "{self.name}"', found)
-        return texts
+        return given, texts
 
     def __repr__(self) -> str:
         return f"<duly.Operation {self.name}>"

@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     timeout: Duration
     queue: str
     priority: int
+    authorize: Callable[..., Any] | None
+    ephemeral: bool
     serial_by: Callable[[Any], object] | None
     limit: Limit | None
     on_dead_letter: "Operation[Any, Any] | None"
@@ -52,13 +54,20 @@ def check_options(options: Options, handler: Handler) -> None:
         )
     if not isinstance(options.get("retry"), Retry | None):
         raise DeclarationError("retry must be duly.Retry(attempts=...), or None for one attempt")
-    if not isinstance(options.get("deferred", False), bool):
-        raise DeclarationError("deferred must be True or False")
+    for flag in ("deferred", "ephemeral"):
+        if not isinstance(options.get(flag, False), bool):
+            raise DeclarationError(f"{flag} must be True or False")
+    if options.get("ephemeral"):
+        for name in ("deferred", "serial_by", "limit", "on_dead_letter"):
+            if options.get(name):
+                raise DeclarationError(f"an ephemeral operation only runs inline; leave out {name}")
     priority = options.get("priority", 0)
     if type(priority) is not int or not 0 <= priority <= 3:
         raise DeclarationError("priority must be 0, 1, 2 or 3, where 3 runs first")
     _check_waiting(options)
     if (follower := options.get("on_dead_letter")) is not None:
+        if getattr(follower, "ephemeral", False):
+            raise DeclarationError("on_dead_letter is deferred, so it cannot be ephemeral")
         takes = getattr(getattr(follower, "handler", None), "value_type", None)
         if takes not in (handler.value_type, DeadLetter):
             raise DeclarationError(

@@ -6,7 +6,7 @@ from duly.engine import settle
 from duly.engine.admit import admit
 from duly.engine.session import Session
 from duly.model.caller import Caller
-from duly.model.errors import NotFound, WrongState
+from duly.model.errors import NotFound, Purged, WrongState
 from duly.model.ids import new_ids
 from duly.model.retry import Decision
 from duly.model.states import UNFINISHED, WAITING, State
@@ -16,12 +16,20 @@ from duly.store.port import Admission, Key, Query, Stored
 _REPLAY_PAGE = 100
 
 
-async def read(session: Session, operation_id: str) -> Stored:
-    """Return an operation that must exist."""
+async def read(session: Session, operation_id: str, owner: str | None = None) -> Stored:
+    """Return an operation that must exist, and be that `owner`'s if one is given."""
     stored = (await session.store.read([operation_id])).get(operation_id)
-    if stored is None:
+    found = stored or (await session.store.tombstones([operation_id])).get(operation_id)
+    if found is None or owner not in (None, found.owner):
         raise missing(operation_id)
+    if stored is None:
+        raise purged(operation_id, "everything")
     return stored
+
+
+def purged(operation_id: str, part: str) -> Purged:
+    """The error for what has been purged."""
+    return Purged(f"operation {operation_id}: {part} has been purged; the audit log says when")
 
 
 def missing(operation_id: str) -> NotFound:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import weakref
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from duly.engine.batcher import Batcher
 from duly.engine.endings import Endings
@@ -13,6 +13,8 @@ from duly.model.states import WAITING
 from duly.model.time import SECOND
 from duly.store.links import host_for
 from duly.store.port import Admission, Hint, Refusal, Settlement, Store
+
+T = TypeVar("T")
 
 # How far ahead workers load timers. A later due time needs no hint: their poll loads it in time.
 HORIZON = 2 * SECOND
@@ -38,13 +40,16 @@ class Session:
         self.closing = asyncio.Event()
         self._late_hints: set[tuple[float, Hint]] = set()
         self._listeners: list[Callable[[Hint], None]] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run work that no caller waits for. Closing gives it a moment to end."""
-        task = self.loop.create_task(work, context=contextvars.Context())
+    def spawn(
+        self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
+    ) -> "asyncio.Task[T]":
+        """Run work that may outlast its caller. Closing gives it a moment to end."""
+        task = self.loop.create_task(work, context=context or contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def listen(self, listener: Callable[[Hint], None]) -> None:
         """Pass on hints, from this loop and from other connections."""

@@ -7,10 +7,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from duly.engine.admit import follow_up
-from duly.model.errors import Error, InvalidValue
-from duly.model.failure import describe, format_traceback
+from duly.model.errors import Error, Forbidden, InvalidValue
+from duly.model.failure import describe, format_traceback, wordless
+from duly.model.projection import leaves
 from duly.model.retry import MAX_LOSSES, Decision, after_error, after_loss, is_last_try
 from duly.model.scrub import printable
+from duly.model.signals import Reject
 from duly.model.states import TRANSITIONS, Event, State
 from duly.model.time import SECOND
 from duly.store.port import LAST_TRY, Claim, Settlement, Stored
@@ -20,12 +22,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("duly.attempt")
 
+_LOST = Error(
+    "attempt.lost", "its lease ran out: the process died, froze or could not reach the store"
+)
+
 
 def completed(
-    operation: "Operation[Any, Any]", claim: Claim, outcome: object, hash_key: bytes
+    operation: "Operation[Any, Any]", claim: Claim, outcome: object, hash_key: bytes, keyed: bool
 ) -> Settlement:
-    """Check the outcome, which only a deferred operation stores."""
-    text = view = None
+    """Check the outcome, which an inline operation stores only as the answer to its key."""
+    text = view = answer = None
     if not isinstance(outcome, operation.handler.outcome_classes):
         expected = " or ".join(kind.__name__ for kind in operation.handler.outcome_classes)
         raise TypeError(f"the handler returned {type(outcome).__name__}; it must return {expected}")
@@ -33,8 +39,11 @@ def completed(
         encoded = operation.outcomes.encode(outcome)
         if not claim.inline:
             text, view = encoded, operation.outcomes.projection.view(encoded, hash_key)
+        elif keyed:
+            answer = encoded
     return Settlement(
-        claim.id, claim.fence, claim.sequence, claim.attempt, State.COMPLETED, Event.COMPLETED, text, view
+        claim.id, claim.fence, claim.sequence, claim.attempt, State.COMPLETED, Event.COMPLETED,
+        text, view, answer=answer,
     )  # fmt: skip
 
 
@@ -43,6 +52,10 @@ def raised(
 ) -> Settlement:
     """The handler raised, or ran out of time."""
     secrets = operation.values.secrets(claim.value, claim.value_view)
+    if isinstance(exception, Forbidden):
+        exception = Reject(exception.code, "forbidden", message=str(exception))
+    if operation.ephemeral:
+        exception, secrets = wordless(exception), list(leaves(json.loads(claim.value or "null")))
     error = describe(exception, secrets)
     retry = None if claim.inline else operation.retry
     decision = after_error(retry, exception, claim.failures, random.random())
@@ -64,11 +77,18 @@ def unreadable(
 def lost(operation: "Operation[Any, Any]", claim: Claim, hash_key: bytes) -> Settlement:
     """The attempt's lease ran out."""
     decision = after_loss(claim.inline, claim.failures, claim.losses)
-    message = "its lease ran out: the process died, froze or could not reach the store"
+    error = _LOST
     if decision.state is State.DEAD_LETTERED:
         message = f"{MAX_LOSSES} attempts in a row were lost; it may be killing its process"
-    error = Error("attempt.lost", message)
+        error = Error(_LOST.code, message)
     return _decided(operation, claim, decision, error, hash_key, Event.ATTEMPT_LOST)
+
+
+def lost_inline(stored: Stored) -> Settlement:
+    """An inline operation's lease has run out, and no worker has claimed it."""
+    return _failed(
+        stored, after_loss(True, stored.failures, stored.losses), _LOST, Event.ATTEMPT_LOST
+    )
 
 
 def handed_back(claim: Claim) -> Settlement:
@@ -120,15 +140,26 @@ def _decided(
     cause: Event | None = None,
     traceback: str | None = None,
 ) -> Settlement:
+    settlement = _failed(claim, decision, error, cause, traceback)
+    if decision.state is State.DEAD_LETTERED:
+        return settlement._replace(follow_up=follow_up(operation, claim, error, hash_key))
+    return settlement
+
+
+def _failed(
+    operation: Claim | Stored,
+    decision: Decision,
+    error: Error,
+    cause: Event | None,
+    traceback: str | None = None,
+) -> Settlement:
     facts = {name: fact for name, fact in asdict(error).items() if fact is not None}
-    dead = decision.state is State.DEAD_LETTERED
-    return moved(claim, decision)._replace(
+    details = {"error": facts} | ({"traceback": traceback} if traceback else {})
+    return moved(operation, decision)._replace(
         error=dumps(facts),
         data=dumps({"error": facts}) if decision.state.terminal else None,
         cause=cause,
-        cause_data=cause
-        and dumps({"error": facts} | ({"traceback": traceback} if traceback else {})),
-        follow_up=follow_up(operation, claim, error, hash_key) if dead else None,
+        cause_data=cause and dumps(details),
     )
 
 

@@ -8,6 +8,7 @@ from duly.engine.settle import load_error
 from duly.model.caller import Caller, load_caller
 from duly.model.errors import Error
 from duly.model.journal import Record
+from duly.model.retention import EVERYTHING
 from duly.model.states import WAITING, State
 from duly.model.time import rfc3339, to_datetime
 from duly.store.port import Stored
@@ -33,6 +34,7 @@ class Summary:
     created_at: datetime
     due_at: datetime | None  # while it waits
     ended_at: datetime | None
+    purged: tuple[str, ...]  # of "payload", "outcome" and "journal", those that are gone
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary in its JSON form."""
@@ -51,6 +53,7 @@ class Summary:
             "created_at": rfc3339(self.created_at),
             "due_at": self.due_at and rfc3339(self.due_at),
             "ended_at": self.ended_at and rfc3339(self.ended_at),
+            "purged": list(self.purged),
         }
 
 
@@ -96,4 +99,5 @@ def summarize(stored: Stored) -> Summary:
         to_datetime(stored.created_at),
         to_datetime(stored.due) if stored.due is not None and stored.state in WAITING else None,
         None if stored.ended_at is None else to_datetime(stored.ended_at),
+        tuple(str(part.name).lower() for part in EVERYTHING if stored.purged & part),
     )

@@ -6,7 +6,6 @@ import logging
 import time
 from typing import TYPE_CHECKING, Any
 
-from duly.engine import settle
 from duly.engine.threads import run_in_thread
 from duly.engine.twins import calling_thread
 from duly.model.errors import Misuse, StoreError
@@ -82,9 +81,7 @@ class Transaction:
         if link is None or mark is None:
             return
         self._check_attempt()
-        completion = settle.completed(
-            attempt.operation, attempt.claim, attempt.outcome, self._session.store.hash_key
-        )
+        completion = attempt.completion()
         await link.flush()
         if not await self._host.still_open(link):
             self._check_attempt()

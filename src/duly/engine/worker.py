@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from duly.engine.chores import keep_doing
 from duly.engine.claim import Claimer
 from duly.engine.settle import handed_back
 from duly.engine.timers import Timers
@@ -46,6 +47,7 @@ class Worker:
         self.slots = slots
         self.grace = to_seconds(grace, "grace")
         self.operations = _served(app, [queues] if isinstance(queues, str) else queues)
+        self.does_chores = True  # a sandbox takes their steps itself
         self._app = app
         self._on_stuck = on_stuck
         self._reported = False
@@ -55,9 +57,10 @@ class Worker:
         resources = await self._app.resources(session)
         self._claimer = Claimer(session, self.operations, self.slots, resources, self._stuck)
         self._timers = Timers(session.store, list(self.operations), self._claimer.wake)
+        chores = [keep_doing(chore, session) for chore in self._app.chores if self.does_chores]
         self._claiming, *self._chores = (
             asyncio.create_task(work, context=contextvars.Context())
-            for work in (self._claimer.run(), self._timers.run(), self._poll())
+            for work in (self._claimer.run(), self._timers.run(), self._poll(), *chores)
         )
         for task in (self._claiming, *self._chores):
             task.add_done_callback(self._check_task)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from duly.model.errors import Misuse
+from duly.model.errors import Forbidden, Misuse
 
 ROLES = frozenset({"client", "operator", "auditor", "scorer"})
 MAX_NAME = 255
@@ -29,6 +29,12 @@ class Caller:
                     f"a caller's ID, tenant and roles are text of 1 to {MAX_NAME} characters"
                 )
 
+    def require(self, role: str) -> None:
+        """Raise `Forbidden` unless this caller has the role."""
+        if role not in self.roles:
+            message = f"this needs the role {role}; ask as a caller that has it"
+            raise Forbidden(message, anonymous=self.owner == ANONYMOUS.owner)
+
     @cached_property
     def owner(self) -> str:
         """ID and tenant as one stored text."""
@@ -41,6 +47,7 @@ class Caller:
 
 
 LOCAL = Caller("local", roles=ROLES)
+ANONYMOUS = Caller("anonymous", roles=())
 
 
 @lru_cache(maxsize=1024)

@@ -80,6 +80,50 @@ class NotFound(DulyError, LookupError):
     code = "operation.not_found"
 
 
+class Purged(NotFound):
+    """The operation existed, and what was asked for has been purged."""
+
+    code = "operation.purged"
+
+
+class Forbidden(DulyError):
+    """The caller may not do this. `anonymous` says that authenticating might help."""
+
+    code = "request.forbidden"
+
+    def __init__(self, message: str, anonymous: bool = False) -> None:
+        super().__init__(message)
+        self.anonymous = anonymous
+
+
+class KeyConflict(DulyError):
+    """The idempotency key was used before, with another value."""
+
+    code = "idempotency.conflict"
+
+
+class InProgress(DulyError):
+    """The first request under this idempotency key has not ended yet."""
+
+    code = "idempotency.in_progress"
+
+    def __init__(self, operation_id: str) -> None:
+        super().__init__(
+            f"operation {operation_id} has this key and has not ended; ask again shortly"
+        )
+        self.operation_id = operation_id
+
+
+class Duplicate(DulyError):
+    """An unfinished operation has this reference. `handle` is that operation's `duly.Handle`."""
+
+    code = "reference.duplicate"
+
+    def __init__(self, message: str, handle: Any) -> None:
+        super().__init__(message)
+        self.handle = handle
+
+
 class WrongState(DulyError):
     """The operation's `state` does not allow what was asked."""
 
@@ -103,9 +147,10 @@ class StoreUnavailable(StoreError):
 
 
 class Ended(DulyError):
-    """An operation ended without an outcome."""
+    """An operation ended without an outcome. `replayed` says that an earlier request made it."""
 
     verb: ClassVar[str]
+    replayed = False
 
     def __init__(self, operation_id: str, state: State, error: Error) -> None:
         detail = f"{error.code}: {error.message}" if error.message else error.code

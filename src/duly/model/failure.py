@@ -28,6 +28,23 @@ def describe(error: BaseException, secrets: Sequence[str]) -> Error:
     return Error("attempt.exception", scrub(_headline(error), secrets))
 
 
+def wordless(error: BaseException) -> BaseException:
+    """Return a stand-in with the same code, or type and frames, and no text.
+
+    An ephemeral handler's message may quote the outcome it was making, which nobody else knows.
+    """
+    if isinstance(error, AttemptTimeout | RetryAfter):
+        return error
+    if isinstance(error, Reject):
+        return Reject(error.code, error.kind)
+    bare = (
+        Fail(error.code)
+        if isinstance(error, Fail)
+        else type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})()
+    )
+    return bare.with_traceback(error.__traceback__)
+
+
 def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None:
     """Return the traceback of an unexpected exception, with its causes."""
     if isinstance(error, Reject | RetryAfter | AttemptTimeout):

@@ -15,6 +15,8 @@ from typing import NamedTuple, Protocol
 from duly.model.errors import StoreError
 from duly.model.journal import Record
 from duly.model.states import Event, State
+from duly.store.feed import Feed
+from duly.store.records import Records
 
 # Ranks 0 to 3 are priorities. An operation that one more loss would end waits at this rank.
 LAST_TRY = 4
@@ -131,6 +133,7 @@ class Settlement(NamedTuple):
     rank: int = 0
     failures: int = 0
     losses: int = 0
+    answer: str | None = None  # an inline operation's outcome, kept with its key
     follow_up: Admission | None = None  # admitted in the same commit
 
 
@@ -159,6 +162,7 @@ class Stored:
     failures: int
     losses: int
     now: int
+    purged: int  # a mask of `Part`
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +173,7 @@ class Payloads:
     value_view: str | None
     outcome: str | None
     outcome_view: str | None
+    answer: str | None = None  # never projected, so only for a repeat of the request
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +215,7 @@ class Hint(Flag):
     SOON = auto()  # something may fall due shortly
 
 
-class Store(Protocol):
+class Store(Feed, Records, Protocol):
     """An open store, for use on one event loop."""
 
     hash_key: bytes

@@ -53,7 +53,11 @@ class Sandbox:
     async def drain(self) -> None:
         """Run everything that is due, and whatever that defers, as far as rates allow."""
         store = await self._store()  # outside the block this would drain the app's real store
-        async with self.app.worker(self._slots) as worker:
+        worker = self.app.worker(self._slots)
+        worker.does_chores = False
+        for chore in self.app.chores:
+            await chore(await self.app.session())
+        async with worker:
             await worker.drain()
         now = await store.now()
         self._openings |= {name: now + pause for name, pause in worker.pauses.items()}

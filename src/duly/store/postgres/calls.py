@@ -23,7 +23,8 @@ _FUNCTIONS = {
     ),
     "settle": (
         "text",
-        "bool uuid int int int text text text text text text text text bigint bigint int int int",
+        "bool uuid int int int text text text text text text text text bigint bigint "
+        "int int int text",
     ),
     "claim": ("int bigint text bool", "text int int bigint"),
     "renew": ("bigint", "uuid int"),

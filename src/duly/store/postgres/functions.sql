@@ -252,7 +252,7 @@ CREATE OR REPLACE FUNCTION duly.settle(
     patience text, terminals boolean[], ids uuid[], fences integer[], sequences integer[],
     attempts integer[], states text[], events text[], outcomes text[], views text[], notes text[],
     errors text[], causes text[], cause_notes text[], delays bigint[], ats bigint[],
-    ranks integer[], failure_counts integer[], loss_counts integer[]
+    ranks integer[], failure_counts integer[], loss_counts integer[], answers text[]
 ) RETURNS TABLE (place bigint, repeated boolean) LANGUAGE plpgsql USING INDEXES AS $$
 DECLARE
     clock bigint := duly.now();
@@ -276,9 +276,10 @@ BEGIN
     WITH batch AS NOT MATERIALIZED (
         SELECT a.*, a.sequence + 1 + (a.cause IS NOT NULL)::int AS last
         FROM unnest(places, terminals, ids, sequences, attempts, states, events, outcomes, views,
-                    notes, errors, causes, cause_notes, delays, ats, ranks, failure_counts, loss_counts)
+                    notes, errors, causes, cause_notes, delays, ats, ranks, failure_counts, loss_counts,
+                    answers)
              a (place, terminal, id, sequence, attempt, state, event, outcome, outcome_view, data,
-                error, cause, cause_data, delay, at, rank, failures, losses)
+                error, cause, cause_data, delay, at, rank, failures, losses, answer)
     ), ended AS (
         DELETE FROM duly.pending p USING batch b WHERE b.terminal AND p.ctid = b.place
         RETURNING b.*, greatest(p.position, here) AS position, p.attempt AS made, p.lane, p.key
@@ -302,12 +303,15 @@ BEGIN
         UNION ALL
         SELECT id, position, clock, due, last, attempt, event, data FROM done
     ), endings AS (
-        INSERT INTO duly.endings (id, ended_at, attempt, state, error, outcome_view, outcome)
-        SELECT id, clock, made, state, error, outcome_view, outcome FROM ended
+        INSERT INTO duly.endings (id, ended_at, attempt, state, error, outcome_view, outcome, purged)
+        SELECT id, clock, made, state, error, outcome_view, outcome, 8 * (state = 'dead_lettered')::int
+        FROM ended
     ), nudges AS (
         INSERT INTO duly.nudges SELECT DISTINCT lane FROM ended WHERE lane IS NOT NULL
     )
-    UPDATE duly.keys SET expires_at = clock + ttl
+    UPDATE duly.keys
+    SET expires_at = clock + ttl,
+        answer = CASE WHEN answers IS NOT NULL THEN (SELECT answer FROM ended WHERE key = digest) END
     WHERE digest = ANY(ARRAY(SELECT key FROM ended WHERE key IS NOT NULL));
 
     IF cardinality(applied) < cardinality(ids) THEN

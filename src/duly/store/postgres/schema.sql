@@ -72,12 +72,14 @@ CREATE TABLE duly.endings (
     id uuid PRIMARY KEY,
     ended_at bigint NOT NULL,
     attempt integer NOT NULL,
+    purged smallint NOT NULL DEFAULT 0,  -- the parts that are gone: 1 value, 2 outcome, 4 journal; 8 marks a dead letter
     state text COLLATE "C" NOT NULL,
     error text,
     outcome_view text,
     outcome text
 );
 CREATE INDEX endings_state ON duly.endings (state, id) WHERE state <> 'completed';
+CREATE INDEX endings_age ON duly.endings (purged, ended_at);
 
 -- `position` is the ID of the writing transaction, or the position of the operation's record
 -- before if that is higher. Below a snapshot's xmin, no more can appear.
@@ -99,7 +101,36 @@ CREATE TABLE duly.keys (
     fingerprint text NOT NULL,
     operation_id uuid NOT NULL,
     ttl bigint,
-    expires_at bigint  -- set when its operation ends
+    expires_at bigint,  -- set when its operation ends
+    answer text  -- the outcome of an inline operation
+);
+CREATE INDEX keys_expiry ON duly.keys (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX keys_answers ON duly.keys (operation_id) WHERE answer IS NOT NULL;
+
+CREATE TABLE duly.audit (
+    id uuid PRIMARY KEY,
+    at bigint NOT NULL,
+    action text NOT NULL,
+    actor text NOT NULL,
+    operation_id uuid,
+    data text NOT NULL
+);
+CREATE INDEX audit_operation ON duly.audit (operation_id, id) WHERE operation_id IS NOT NULL;
+
+CREATE TABLE duly.holds (
+    operation_id uuid PRIMARY KEY,
+    reason text NOT NULL,
+    actor text NOT NULL,
+    at bigint NOT NULL
+);
+
+CREATE TABLE duly.tombstones (
+    operation_id uuid PRIMARY KEY,
+    at bigint NOT NULL,
+    audit_id uuid NOT NULL,
+    parts smallint NOT NULL,
+    owner text NOT NULL,
+    type text NOT NULL
 );
 
 -- When a rate-limited type may next be claimed.

@@ -1,27 +1,21 @@
 """The port methods that are the same on every SQL store."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from duly.model.journal import Record
 from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored
+from duly.store.sql.audit import SqlRecords
+from duly.store.sql.feed import SqlFeed
 from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
-from duly.store.sql.script import Rows, Script, Statement, fetch
+from duly.store.sql.script import Script, Statement, fetch
 
 T = TypeVar("T")
 
 
-class SqlStore(ABC):
+class SqlStore(SqlFeed, SqlRecords):
     """A store with tables. Each dialect supplies its hot paths and a way to run scripts."""
-
-    @abstractmethod
-    async def transact(self, script: Script[T]) -> T:
-        """Run a script in one transaction that may write."""
-
-    @abstractmethod
-    async def select(self, sql: str, *parameters: Any) -> Rows:
-        """Run one statement that only reads."""
 
     @abstractmethod
     def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:

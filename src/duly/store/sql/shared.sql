@@ -12,13 +12,14 @@ SELECT CAST(o.id AS text), o.type, o.queue, o.priority, o.owner, o.roles,
        CAST(o.correlation_id AS text), CAST(o.causation_id AS text), o.inline, o.lane, o.created_at,
        coalesce(e.state, p.state), coalesce(e.attempt, p.attempt), coalesce(e.error, p.error),
        e.ended_at, p.due, coalesce(p.fence, 0), coalesce(p.sequence, 0), coalesce(p.failures, 0),
-       coalesce(p.losses, 0), (SELECT now FROM duly.clock)
+       coalesce(p.losses, 0), (SELECT now FROM duly.clock), coalesce(e.purged, 0)
 FROM duly.operations o
 LEFT JOIN duly.pending p ON p.id BETWEEN o.id AND o.id
 LEFT JOIN duly.endings e ON e.id BETWEEN o.id AND o.id
 
 -- name: payloads
-SELECT CAST(o.id AS text), o.value, o.value_view, e.outcome, e.outcome_view
+SELECT CAST(o.id AS text), o.value, o.value_view, e.outcome, e.outcome_view,
+       (SELECT answer FROM duly.keys k WHERE k.operation_id = o.id AND answer IS NOT NULL)
 FROM duly.operations o
 LEFT JOIN duly.endings e ON e.id BETWEEN o.id AND o.id
 WHERE o.id = ANY($1)
@@ -48,3 +49,15 @@ RETURNING version
 -- name: delete document
 DELETE FROM duly.documents WHERE kind = $1 AND name = $2 AND version = $3
 RETURNING version
+
+-- name: insert audit
+INSERT INTO duly.audit (id, action, actor, operation_id, data, at)
+VALUES ($1, $2, $3, $4, $5, (SELECT now FROM duly.clock))
+ON CONFLICT DO NOTHING
+
+-- name: audit
+SELECT action, actor, CAST(operation_id AS text), data, CAST(id AS text), at FROM duly.audit a
+
+-- name: tombstones
+SELECT CAST(operation_id AS text), owner, type, parts, at, CAST(audit_id AS text)
+FROM duly.tombstones WHERE operation_id = ANY($1)

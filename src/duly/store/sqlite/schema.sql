@@ -66,11 +66,13 @@ CREATE TABLE duly_endings (
     state TEXT NOT NULL,
     attempt INTEGER NOT NULL,
     ended_at INTEGER NOT NULL,
+    purged INTEGER NOT NULL DEFAULT 0,  -- the parts that are gone: 1 value, 2 outcome, 4 journal; 8 marks a dead letter
     error TEXT,
     outcome_view TEXT,
     outcome TEXT
 );
 CREATE INDEX duly_endings_state ON duly_endings (state, id) WHERE state <> 'completed';
+CREATE INDEX duly_endings_age ON duly_endings (purged, ended_at);
 
 -- With one writer, `position` is the order of commits. AUTOINCREMENT keeps it so after a purge.
 CREATE TABLE duly_journal (
@@ -90,11 +92,40 @@ CREATE TABLE duly_keys (
     fingerprint TEXT NOT NULL,
     operation_id TEXT NOT NULL,
     ttl INTEGER,
-    expires_at INTEGER  -- set when its operation ends
-) WITHOUT ROWID;
+    expires_at INTEGER,  -- set when its operation ends
+    answer TEXT  -- the outcome of an inline operation
+);
+CREATE INDEX duly_keys_expiry ON duly_keys (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX duly_keys_answers ON duly_keys (operation_id) WHERE answer IS NOT NULL;
 
 -- A handler's transaction has a row here until Duly settles it. Only the handler's commit keeps it.
 CREATE TABLE duly_marks (mark INTEGER PRIMARY KEY);
+
+CREATE TABLE duly_audit (
+    id TEXT PRIMARY KEY,
+    at INTEGER NOT NULL,
+    action TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    operation_id TEXT,
+    data TEXT NOT NULL
+);
+CREATE INDEX duly_audit_operation ON duly_audit (operation_id, id) WHERE operation_id IS NOT NULL;
+
+CREATE TABLE duly_holds (
+    operation_id TEXT PRIMARY KEY,
+    reason TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    at INTEGER NOT NULL
+);
+
+CREATE TABLE duly_tombstones (
+    operation_id TEXT PRIMARY KEY,
+    at INTEGER NOT NULL,
+    audit_id TEXT NOT NULL,
+    parts INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    type TEXT NOT NULL
+) WITHOUT ROWID;
 
 -- When a rate-limited type may next be claimed.
 CREATE TABLE duly_paces (type TEXT PRIMARY KEY, next_at INTEGER NOT NULL) WITHOUT ROWID;

@@ -33,7 +33,7 @@ def settling(settlements: Sequence[Settlement]) -> Script[list[bool]]:
     return applied
 
 
-def _apply(current: list[Settlement], attached: list[list[str | None]]) -> Script[None]:
+def _apply(current: list[Settlement], attached: list[list[str]]) -> Script[None]:
     """`attached` has the ID, lane and key of each operation that has a lane or a key."""
     now = yield from clock()
     records: list[tuple[object, ...]] = []
@@ -57,13 +57,19 @@ def _apply(current: list[Settlement], attached: list[list[str | None]]) -> Scrip
         yield run("insert endings", now, Batch(endings))
         yield run("delete pending", ids)
         if attached:
-            yield from _release(set(ids), attached, now)
+            yield from _release(
+                {s.id: s.answer for s in current if s.state in TERMINAL}, attached, now
+            )
     if follow_ups := [s.follow_up for s in current if s.follow_up]:
         yield from admitting(follow_ups)
 
 
-def _release(ended: set[str], attached: list[list[str | None]], now: int) -> Script[None]:
+def _release(ended: dict[str, str | None], attached: list[list[str]], now: int) -> Script[None]:
+    """`ended` has the answer, if any, of each operation that has ended."""
     if lanes := [lane for operation_id, lane, _ in attached if lane and operation_id in ended]:
         yield run("promote", lanes)
     if keys := [key for operation_id, _, key in attached if key and operation_id in ended]:
         yield run("expire keys", keys, now)
+    for operation_id, _, key in attached:
+        if key and (answer := ended.get(operation_id)):
+            yield run("answer", key, answer)

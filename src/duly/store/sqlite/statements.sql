@@ -113,8 +113,8 @@ SELECT event, attempt, data FROM duly_journal
 WHERE operation_id = $1 AND sequence > $2 ORDER BY sequence LIMIT $3
 
 -- name: insert endings
-INSERT INTO duly_endings (id, state, attempt, ended_at, error, outcome, outcome_view)
-SELECT p.id, @1, p.attempt, $1, @2, @3, @4
+INSERT INTO duly_endings (id, state, attempt, ended_at, error, outcome, outcome_view, purged)
+SELECT p.id, @1, p.attempt, $1, @2, @3, @4, iif(@1 = 'dead_lettered', 8, 0)
 FROM batch CROSS JOIN duly_pending p ON p.id = @0
 
 -- name: delete pending
@@ -140,6 +140,9 @@ WHERE parked = 1 AND id IN (
 
 -- name: expire keys
 UPDATE duly_keys SET expires_at = $2 + ttl WHERE digest = ANY($1)
+
+-- name: answer
+UPDATE duly_keys SET answer = $2 WHERE digest = $1
 
 -- name: upcoming
 WITH ranks (rank) AS (VALUES (0), (1), (2), (3), (4)), clock AS (SELECT now FROM duly_clock)
