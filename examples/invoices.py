@@ -1,6 +1,7 @@
 """A small billing app. `make run` serves it."""
 
 import asyncio
+import secrets
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -34,6 +35,14 @@ class Quote(BaseModel):
     cents: int
 
 
+class OpenPortal(BaseModel):
+    customer: str = Field(min_length=1, max_length=200)
+
+
+class PortalPass(BaseModel):
+    code: str
+
+
 @app.operation("invoice.issue", deferred=True, route="POST /invoices", retry=duly.Retry(attempts=5))
 async def issue(value: IssueInvoice, ctx: duly.Context) -> Invoice:
     """Charge the card and issue an invoice."""
@@ -57,3 +66,9 @@ async def quote(value: AskQuote) -> Quote:
     if value.customer == "unknown":
         raise duly.Reject("customer.unknown", kind="not_found")
     return Quote(cents=value.seats * 1_200)
+
+
+@app.operation("portal.open", route="POST /portal-passes", ephemeral=True)
+async def open_portal(value: OpenPortal) -> PortalPass:
+    """Issue a sign-in code. It is answered once, and Duly keeps no copy."""
+    return PortalPass(code=secrets.token_urlsafe())

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 import duly
 import duly.web
+from duly.audit import tokens
 from duly.web import server
 
 
@@ -51,6 +52,7 @@ def shop(app):
         return value
 
     return SimpleNamespace(
+        Order=Order,
         started=started,
         release=release,
         now=app.operation("order.now", route="POST /now")(order),
@@ -58,6 +60,15 @@ def shop(app):
         find=app.operation("shelf.find", route="GET /shelves/{shelf}")(echo),
         put=app.operation("shelf.put", route="PUT /shelves/{shelf}")(echo),
     )
+
+
+@pytest.fixture
+def bearer(app):
+    async def bearer(caller, *roles, tenant=None):
+        _, text = await tokens.create(app, duly.Caller(caller, tenant, roles or ["client"]))
+        return {"Authorization": f"Bearer {text}"}
+
+    return bearer
 
 
 @pytest.fixture

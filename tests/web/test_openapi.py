@@ -44,6 +44,8 @@ async def test_answers_fit_the_document(app, shop, local):
         ("get", "/api/v1/operations", ""),
         ("get", "/api/v1/operations/{id}", ""),
         ("post", "/api/v1/operations/{id}/replay", ""),
+        ("get", "/api/v1/operations/{id}/journal", ""),
+        ("get", "/api/v1/audit", ""),
         ("get", "/ready", ""),
     ]:
         for handle in (done, letter):

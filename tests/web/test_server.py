@@ -12,12 +12,6 @@ from duly.model.errors import Misuse
 from duly.web import server
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "shop.invalid"])
-def test_only_loopback_is_bound(host):
-    with pytest.raises(Misuse, match=r"use --host 127\.0\.0\.1, or mount"):
-        server.bind(host, 0)
-
-
 def test_a_busy_port_names_the_remedy():
     with server.bind("localhost", 0) as first, pytest.raises(Misuse, match=r"in use.*--port"):
         server.bind("127.0.0.1", first.getsockname()[1])

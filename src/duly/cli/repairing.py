@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from duly.audit import oversight
 from duly.cli.loading import complete, load_app
 from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
 from duly.cli.terminal import say, show_json
+from duly.model.caller import LOCAL, as_caller
 from duly.model.errors import Misuse, WrongState
 from duly.model.states import State
 from duly.store import schema_sql
@@ -26,12 +28,7 @@ def cancel(
     """Cancel an operation: a waiting one never runs, and a running one is interrupted."""
     app = load_app(spec, store, create_store=False)
     handle = app.handle(operation_id)
-
-    async def work() -> State:
-        cancelled = await handle.cancel(caller=caller)
-        return State.CANCELLED if cancelled else (await handle.inspect()).state
-
-    state = complete(app, work())
+    state = complete(app, oversight.cancel(app, as_caller(caller), handle))
     if as_json:
         show_json({"id": handle.id, "state": state})
     if state is not State.CANCELLED:
@@ -56,11 +53,11 @@ def replay(
     """Run dead letters again as new operations, and print the new IDs."""
     app = load_app(spec, store, create_store=False)
     if operation_id is not None and name is None:
-        handles = [complete(app, app.handle(operation_id).replay())]
+        handles = [complete(app, oversight.replay(app, LOCAL, app.handle(operation_id)))]
         if handles[0].replayed:
             say("it was replayed before, as:")
     elif name is not None and operation_id is None:
-        handles = complete(app, app.replay_all(name))
+        handles = complete(app, oversight.replay_all(app, LOCAL, name))
         say(f'dead letters of "{name}" replayed: {len(handles):,}')
     else:
         raise Misuse("give either the ID of one dead letter, or --type TYPE for all of a type")

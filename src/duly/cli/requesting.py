@@ -33,6 +33,10 @@ Type = Annotated[
 Value = Annotated[
     str | None, typer.Option(metavar="JSON", help="The whole value; - reads it from stdin.")
 ]
+Key = Annotated[
+    str | None,
+    typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
+]
 Help = Annotated[bool, typer.Option("--help", help="Show this message, with the fields of TYPE.")]
 
 
@@ -41,6 +45,7 @@ def run(
     ctx: typer.Context,
     name: Type = None,
     value: Value = None,
+    key: Key = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
@@ -49,20 +54,25 @@ def run(
 ) -> None:
     """Run an operation in this process, and print its outcome."""
     operation = _operation(ctx, name, spec, store, explain)
-    work = operation.execute(_value(ctx, operation, value), caller=caller)
+    work = operation.execute(_value(ctx, operation, value), key=key, caller=caller)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what a handler prints is no result
             done = complete(operation.app, work)
     except Ended as ending:
+        repeat = _repeat(key, ending.replayed)
         if as_json:
             error = asdict(ending.error)
             show_json(
                 {"id": ending.operation_id, "state": ending.state, "outcome": None, "error": error}
+                | repeat
             )
         raise
     outcome = json.loads(operation.outcomes.answer(done.outcome))
+    repeat = _repeat(key, done.replayed)
     if as_json:
-        show_json({"id": done.id, "state": State.COMPLETED, "outcome": outcome, "error": None})
+        show_json(
+            {"id": done.id, "state": State.COMPLETED, "outcome": outcome, "error": None} | repeat
+        )
         return
     say(f"operation {done.id} completed")
     if outcome is not None:
@@ -80,6 +90,11 @@ def defer(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Wait until then: 2030-01-31T09:00:00Z.")
     ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Refuse if an unfinished operation has this name."),
+    ] = None,
+    key: Key = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
@@ -92,13 +107,23 @@ def defer(
         _value(ctx, operation, value),
         delay=None if delay is None else read_duration(delay, "--delay"),
         at=None if at is None else read_instant(at, "--at"),
+        key=key,
+        reference=reference,
         caller=caller,
     )
     handle = complete(operation.app, work)
+    repeat = _repeat(key, handle.replayed)
     if as_json:
-        show_json({"id": handle.id, "state": State.ACCEPTED})
+        show_json({"id": handle.id, "state": State.ACCEPTED} | repeat)
     else:
         print(handle.id)
+
+
+def _repeat(key: str | None, replayed: bool) -> dict[str, Any]:
+    """Say so if the answer is an earlier request's, and return what `--json` adds for a key."""
+    if replayed:
+        say("the key was used before; this is the first answer")
+    return {} if key is None else {"replayed": replayed}
 
 
 def _operation(

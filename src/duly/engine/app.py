@@ -17,6 +17,7 @@ from duly.engine.handle import Handle
 from duly.engine.hooks import AroundHook, Lifespan, LifespanHook, factory
 from duly.engine.operation import Operation
 from duly.engine.options import Options, check_name
+from duly.engine.purging import Purger
 from duly.engine.session import Session
 from duly.engine.sessions import Sessions
 from duly.engine.settings import default_store, read_lease
@@ -65,7 +66,7 @@ class App:
         self.store = store
         self.authenticate = authenticate
         self.retention = retention or Retention()
-        self.chores: list[Chore] = []
+        self.chores: list[Chore] = [Purger(self)]
         self.lease = read_lease(lease)
         self.create_store = True  # a command that only reports turns this off
         self.features: dict[type, Any] = {}
@@ -151,6 +152,7 @@ class App:
         since: datetime | None = None,
         until: datetime | None = None,
         correlation_id: str | UUID | None = None,
+        tenant: str | None = None,
         after: str | None = None,
         limit: int = 100,
     ) -> list[Summary]:
@@ -165,6 +167,7 @@ class App:
             since=None if since is None else to_micros(since, "since"),
             until=None if until is None else to_micros(until, "until"),
             correlation_id=None if correlation_id is None else parse_id(correlation_id),
+            tenant=tenant,
             after=None if after is None else parse_id(after),
             limit=limit,
         )

@@ -17,6 +17,7 @@ from duly.model.journal import Record
 from duly.model.states import Event, State
 from duly.store.feed import Feed
 from duly.store.records import Records
+from duly.store.retention import RetentionStore
 
 # Ranks 0 to 3 are priorities. An operation that one more loss would end waits at this rank.
 LAST_TRY = 4
@@ -186,6 +187,7 @@ class Query:
     until: int | None = None
     correlation_id: str | None = None
     owner: str | None = None
+    tenant: str | None = None
     after: str | None = None
     limit: int = 100
 
@@ -215,7 +217,7 @@ class Hint(Flag):
     SOON = auto()  # something may fall due shortly
 
 
-class Store(Feed, Records, Protocol):
+class Store(Feed, Records, RetentionStore, Protocol):
     """An open store, for use on one event loop."""
 
     hash_key: bytes

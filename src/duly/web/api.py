@@ -11,8 +11,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from duly.engine.app import App
+from duly.model.caller import ANONYMOUS
+from duly.model.errors import Forbidden
 from duly.model.route import Route
-from duly.web import callers, health, openapi, operations, operator, owner
+from duly.web import auditor, callers, health, keys, openapi, operations, operator, owner
 from duly.web.endpoint import Call, Endpoint
 from duly.web.problems import NoRoute, Stopping, WrongMethod, problem
 from duly.web.schemas import Schemas
@@ -23,7 +25,8 @@ log = logging.getLogger("duly.web")
 def asgi(app: App) -> ASGIApp:
     """Return the app's routes as an ASGI app, to mount in FastAPI or Starlette.
 
-    Its callers are anonymous, and the operator's API is shut. It runs no worker.
+    Without tokens or `authenticate`, its callers are anonymous and the operator's API is shut.
+    It runs no worker.
     """
     return routing.Router(default=Api(app, callers.anonymous), redirect_slashes=False)
 
@@ -32,10 +35,10 @@ class Api:
     """Serves an app's operations, including those that are declared after it is made."""
 
     def __init__(
-        self, app: App, identify: callers.Identify, stop: asyncio.Event | None = None
+        self, app: App, unguarded: callers.Unguarded, stop: asyncio.Event | None = None
     ) -> None:
         self._app = app
-        self._identify = identify
+        self._gate = callers.Gate(app, unguarded)
         self._stop = stop
         self._declared = -1
         self._table: list[tuple[routing.Route, Endpoint]] = []
@@ -45,11 +48,9 @@ class Api:
             return await WebSocketClose()(scope, receive, send)
         request, started, route = Request(scope, receive), time.monotonic(), None
         try:
-            caller = self._identify(request)
             endpoint, parameters = self._find(scope)
             route = endpoint.route
-            callers.require(caller, endpoint.role)
-            call = Call(self._app, request, caller, parameters, self._stop)
+            call = await self._admit(request, endpoint, parameters)
             response = await endpoint.answer(call)
         except Exception as error:
             response = problem(error)
@@ -63,6 +64,14 @@ class Api:
         elapsed = (time.monotonic() - started) * 1000
         log.info("%s: %d in %.0f ms", route or "no route", response.status_code, elapsed)
         return await response(scope, receive, send)
+
+    async def _admit(self, request: Request, to: Endpoint, parameters: dict[str, str]) -> Call:
+        if to.public:
+            return Call(self._app, request, ANONYMOUS, parameters, self._stop)
+        caller = await self._gate.identify(request)
+        if not callers.holds(caller, to.role):
+            raise Forbidden(f"this needs the role {to.role}; use a token that has it")
+        return Call(self._app, request, caller, parameters, self._stop, keys.read(request))
 
     def _find(self, scope: Scope) -> tuple[Endpoint, dict[str, str]]:
         if self._declared != len(self._app.operations):
@@ -85,12 +94,14 @@ class Api:
 
         async def document(call: Call) -> Response:
             reachable = [e for e in endpoints if callers.holds(call.caller, e.role)]
-            return JSONResponse(openapi.document(reachable, schemas, call.link("") or "/"))
+            server, guarded = call.link("") or "/", await self._gate.guarded()
+            return JSONResponse(openapi.document(reachable, schemas, server, guarded))
 
         about = openapi.describe("openapi", "This document", {200: {"type": "object"}})
         endpoints = [
             *owner.endpoints(schemas),
             *operator.ENDPOINTS,
+            *auditor.ENDPOINTS,
             *health.ENDPOINTS,
             Endpoint(Route("GET", "/openapi.json"), document, about),
         ]

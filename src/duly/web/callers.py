@@ -1,20 +1,69 @@
 """Who is the caller of a request, and what that caller may reach."""
 
+import inspect
 import ipaddress
 import re
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from duly.model.caller import LOCAL, Caller
-from duly.web.problems import Forbidden
+from duly.audit import tokens
+from duly.engine.app import App
+from duly.model.caller import ANONYMOUS, LOCAL, Caller
+from duly.model.errors import Forbidden
+from duly.web.problems import Internal, Unauthenticated, fault
 
-Identify: TypeAlias = Callable[[Request], Caller]
+# Says who a request is from while the app has neither tokens nor `authenticate`.
+Unguarded: TypeAlias = Callable[[Request], Caller]
 
-ANONYMOUS = Caller("anonymous", roles=())
 _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([^:\[\]]+))(?::[0-9]{1,5})?")
 _FORWARDING = ("forwarded", "x-forwarded", "x-real-ip", "via")
+
+
+class Gate:
+    """Identifies a request by its Duly token, or else by the app's `authenticate`."""
+
+    def __init__(self, app: App, unguarded: Unguarded) -> None:
+        self._app = app
+        self._unguarded = unguarded
+        self._tokens = tokens.Verifier(app)
+
+    async def guarded(self) -> bool:
+        """Whether a request must say who sends it."""
+        return self._app.authenticate is not None or await self._tokens.required()
+
+    async def identify(self, request: Request) -> Caller:
+        """Return the caller, or refuse the request."""
+        scheme, _, text = ",".join(request.headers.getlist("authorization")).partition(" ")
+        if scheme.lower() == "bearer" and (text := text.strip()).startswith(tokens.PREFIX):
+            if caller := await self._tokens.caller(text):
+                return caller
+            raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
+        if not await self.guarded():
+            return self._unguarded(request)
+        if self._app.authenticate is None:
+            raise Unauthenticated("send the header Authorization: Bearer TOKEN")
+        if caller := await _ask(self._app.authenticate, request):
+            return caller
+        raise Unauthenticated("the request has no valid credentials; sign in, or send a token")
+
+
+async def _ask(authenticate: Callable[[Request], Any], request: Request) -> Caller | None:
+    try:
+        if inspect.iscoroutinefunction(authenticate):
+            caller = await authenticate(request)
+        elif inspect.isawaitable(caller := await run_in_threadpool(authenticate, request)):
+            caller = await caller
+    except Exception as error:  # Duly's own errors too, whose messages would reach the client
+        raise fault(error, "authenticate") from None
+    if not isinstance(caller, Caller | None):
+        kind = type(caller).__name__
+        raise Internal(f"authenticate returned a {kind}; return a duly.Caller, or None")
+    if caller is not None and caller.id in tokens.RESERVED_IDS:
+        raise Internal(f'authenticate returned Duly\'s own ID "{caller.id}"; prefix your IDs')
+    return caller
 
 
 def anonymous(request: Request) -> Caller:
@@ -47,12 +96,6 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def require(caller: Caller, role: str | None) -> None:
-    """Refuse a caller who lacks the role that an endpoint asks for."""
-    if not holds(caller, role):
-        raise Forbidden(f"this needs the role {role}; use `duly serve` or the command line")
-
-
 def holds(caller: Caller, role: str | None) -> bool:
-    """Whether the caller has the role, if one is asked for."""
-    return role is None or role in caller.roles
+    """Whether the caller has the role, if one is asked for. An unguarded mount serves anyone."""
+    return role is None or role in caller.roles or (role == "client" and caller is ANONYMOUS)

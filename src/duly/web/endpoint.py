@@ -23,6 +23,7 @@ class Call:
     caller: Caller
     parameters: Mapping[str, str]
     stop: asyncio.Event | None
+    key: str | None = None  # of idempotency
 
     def link(self, path: str) -> str:
         """Return one of Duly's paths as the client must ask for it, under any mount."""
@@ -37,3 +38,4 @@ class Endpoint:
     answer: Callable[[Call], Awaitable[Response]]
     description: Mapping[str, Any]
     role: str | None = None
+    public: bool = False  # answered without asking who calls

@@ -30,10 +30,12 @@ ENDPOINTS = [
         Route("GET", "/health"),
         _health,
         describe("health", "Whether the process answers", {200: ref("Health")}),
+        public=True,
     ),
     Endpoint(
         Route("GET", "/ready"),
         _ready,
-        describe("ready", "Whether the store answers", {200: ref("Health")}, [503]),
+        describe("ready", "Whether the store answers", {200: ref("Health")}),
+        public=True,
     ),
 ]

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from duly.engine.operation import Operation
 from duly.model.errors import RejectionKind
 from duly.model.route import Route
-from duly.model.states import State
+from duly.model.states import Event, State
+from duly.web import keys
 from duly.web.binding import Binding, Field
 from duly.web.endpoint import Endpoint
 from duly.web.problems import MEDIA_TYPE, STATUSES
@@ -57,7 +58,26 @@ _SUMMARY = _HEAD | {
     "created_at": _TIME,
     "due_at": _nullable(_TIME),
     "ended_at": _nullable(_TIME),
+    "purged": _list(_TEXT),
 }
+_RECORD = _object(
+    schema=_COUNT,
+    event=_TEXT | {"enum": [event.value for event in Event]},
+    sequence=_COUNT,
+    at=_TIME,
+    operation=_object(id=_UUID, type=_TEXT, correlation_id=_UUID, causation_id=_nullable(_UUID)),
+    attempt=_nullable(_COUNT),
+    attempt_id=_nullable(_UUID),
+    data={"type": "object"},
+)
+_ENTRY = _object(
+    id=_UUID,
+    at=_TIME,
+    action=_TEXT,
+    actor=_TEXT,
+    operation_id=_nullable(_UUID),
+    data={"type": "object"},
+)
 _PROBLEM = _object(
     type=_TEXT,
     title=_TEXT,
@@ -76,6 +96,8 @@ _OWN = {
     "Summary": _object(**_SUMMARY),
     "Inspection": _object(**_SUMMARY, value={}, outcome={}),
     "Page": _object(operations=_list(ref("Summary")), next_cursor=_nullable(_UUID)),
+    "Journal": _object(records=_list(_RECORD)),
+    "Audit": _object(entries=_list(_ENTRY), next_cursor=_nullable(_UUID)),
     "Health": _object(status={"const": "ok"}),
 }
 
@@ -92,6 +114,15 @@ _PREFER = {
     "description": f"`wait=N` waits up to N seconds, at most {MAX_WAIT}, for it to end.",
     "schema": _TEXT,
 }
+_KEY = {
+    "name": keys.HEADER,
+    "in": "header",
+    "description": "1 to 255 printable ASCII characters, bare or quoted. A repeat with the same "
+    "key and value gets the first answer.",
+    "schema": _TEXT | {"pattern": "^[ -~]+$"},
+}
+_REPLAYED = {"description": "An earlier request made this answer.", "schema": {"const": "true"}}
+_BEARER = {"type": "http", "scheme": "bearer", "description": "From `duly token create`."}
 _ACCEPTED = {
     "headers": {name: {"required": True, "schema": _TEXT} for name in ("Location", "Retry-After")},
     "links": {
@@ -101,7 +132,7 @@ _ACCEPTED = {
 }
 
 
-def document(endpoints: Sequence[Endpoint], schemas: Schemas, server: str) -> Schema:
+def document(endpoints: Sequence[Endpoint], schemas: Schemas, server: str, guarded: bool) -> Schema:
     """Return the document for the endpoints that a caller can reach."""
     paths: dict[str, Schema] = {}
     spellings: dict[str, Route] = {}
@@ -117,6 +148,8 @@ def document(endpoints: Sequence[Endpoint], schemas: Schemas, server: str) -> Sc
             for parameter in endpoint.description["parameters"]
         ]
         described = {**endpoint.description, "parameters": parameters}
+        if guarded and not endpoint.public:
+            described["security"] = [{"bearer": []}]
         paths.setdefault(first.path, {})[route.method.lower()] = described
     own = {f"duly.{name}": schema for name, schema in _OWN.items()}
     return {
@@ -124,7 +157,10 @@ def document(endpoints: Sequence[Endpoint], schemas: Schemas, server: str) -> Sc
         "info": {"title": "Duly", "version": version("duly")},
         "servers": [{"url": server}],
         "paths": paths,
-        "components": {"schemas": schemas.definitions | own},
+        "components": {
+            "schemas": schemas.definitions | own,
+            "securitySchemes": {"bearer": _BEARER},
+        },
     }
 
 
@@ -137,7 +173,9 @@ def describe(
 ) -> Schema:
     """Describe an endpoint. Its ID starts with a sign that no operation type's name can hold."""
     contents = {status: ("application/json", schema) for status, schema in answers.items()}
-    contents |= dict.fromkeys(sorted({403, 500, *problems}), (MEDIA_TYPE, ref("Problem")))
+    contents |= dict.fromkeys(
+        sorted({400, 401, 403, 500, 503, *problems}), (MEDIA_TYPE, ref("Problem"))
+    )
     responses = {
         str(status): {"description": HTTPStatus(status).phrase}
         | ({} if schema is None else {"content": {media_type: {"schema": schema}}})
@@ -172,12 +210,16 @@ def describe_operation(
     if operation.deferred:
         answers[202] = ref("Receipt")
         parameters.append(_PREFER)
+    if keyed := route.method != "GET" and not operation.ephemeral:
+        parameters.append(_KEY)
     summary = (operation.__doc__ or operation.name).splitlines()[0]
     problems = set(STATUSES.values()) - {405}
     described = describe(operation.name, summary, answers, problems, parameters)
     described |= {"operationId": operation.name, "description": operation.__doc__}
     if operation.deferred:
         described["responses"]["202"] |= _ACCEPTED
+    for response in described["responses"].values() if keyed else ():
+        response["headers"] = response.get("headers", {}) | {keys.REPLAYED: _REPLAYED}
     if takes_body:
         bound = {field.key for field in in_path.values()}
         described["requestBody"] = _body(schemas.values[operation.name], bound, schemas)
@@ -198,7 +240,7 @@ def status_schema(schemas: Schemas) -> Schema:
 
 def query_parameters(model: type[BaseModel]) -> list[Schema]:
     """Describe a model of optional scalars as a query."""
-    whole = model.model_json_schema(ref_template="{model}")
+    whole: Schema = {"$defs": {}} | model.model_json_schema(ref_template="{model}")
     members = {name: field.get("anyOf", [field])[0] for name, field in whole["properties"].items()}
     return [
         {"name": name, "in": "query", "schema": whole["$defs"].get(member.get("$ref"), member)}

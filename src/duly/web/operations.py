@@ -7,10 +7,10 @@ from starlette.responses import JSONResponse, Response
 
 from duly.engine.handle import Handle
 from duly.engine.operation import Operation
-from duly.model.errors import StoreError, ended
+from duly.model.errors import Ended, StoreError, ended
 from duly.model.route import Route
 from duly.model.states import State
-from duly.web import openapi, waiting
+from duly.web import keys, openapi, waiting
 from duly.web.binding import Binding, read_body
 from duly.web.endpoint import Call, Endpoint
 from duly.web.problems import problem
@@ -24,16 +24,28 @@ def endpoint(operation: Operation[Any, Any], route: Route, schemas: Schemas) -> 
     async def answer(call: Call) -> Response:
         body = await read_body(call.request)
         value = binding.bind(call.parameters, call.request.query_params.multi_items(), body)
-        if not operation.deferred:
-            return _completed(operation, await operation.run(value, caller=call.caller))
-        handle = await operation.defer(value, caller=call.caller)
-        if (seconds := waiting.preferred(call.request)) is None:
-            return _accepted(call, handle, State.ACCEPTED)
+        return await (_defer if operation.deferred else _run)(call, operation, value)
+
+    description = openapi.describe_operation(operation, route, binding, schemas)
+    return Endpoint(route, answer, description, role="client")
+
+
+async def _run(call: Call, operation: Operation[Any, Any], value: object) -> Response:
+    try:
+        done = await operation.execute(value, key=call.key, caller=call.caller)
+    except Ended as ending:
+        return keys.marked(problem(ending), ending.replayed)
+    return keys.marked(_completed(operation, done.outcome), done.replayed)
+
+
+async def _defer(call: Call, operation: Operation[Any, Any], value: object) -> Response:
+    handle = await operation.defer(value, key=call.key, caller=call.caller)
+    if (seconds := waiting.preferred(call.request)) is None:
+        response = _accepted(call, handle, State.ACCEPTED)
+    else:
         response = await _awaited(call, operation, handle, seconds)
         response.headers["Preference-Applied"] = f"wait={seconds}"
-        return response
-
-    return Endpoint(route, answer, openapi.describe_operation(operation, route, binding, schemas))
+    return keys.marked(response, handle.replayed)
 
 
 async def _awaited(

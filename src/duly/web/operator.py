@@ -1,43 +1,35 @@
-"""`/api/v1/operations`: an operator finds, inspects, cancels and replays anyone's operations."""
+"""`/api/v1/operations`: an operator finds, inspects, cancels and replays others' operations."""
 
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AwareDatetime, Field
 from starlette.responses import JSONResponse, Response
 
-from duly.model.codec import violations
-from duly.model.errors import InvalidValue
+from duly.audit import oversight
 from duly.model.route import Route
 from duly.model.states import State
 from duly.web import owner
 from duly.web.endpoint import Call, Endpoint
 from duly.web.openapi import ID, describe, query_parameters, ref
+from duly.web.queries import Listing
 
 _PATH = "/api/v1/operations"
-MAX_PAGE = 1000
 
 
-class _Search(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not widen the answer
-
+class _Search(Listing):
     state: State | None = None
     type: str | None = Field(None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,199}$")
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
     correlation_id: UUID | None = None
     cursor: UUID | None = None
-    limit: int = Field(100, ge=1, le=MAX_PAGE)
 
 
 async def _search(call: Call) -> Response:
-    query = call.request.query_params
-    given = {key: query[key] if len(each := query.getlist(key)) == 1 else each for key in query}
-    try:
-        search = _Search.model_validate(given)
-    except ValidationError as error:
-        raise InvalidValue("the query", violations(error)) from None
+    search = _Search.of(call.request)
     found = await call.app.search(
         **search.model_dump(exclude={"cursor", "limit"}),
+        tenant=call.caller.tenant,
         after=None if search.cursor is None else str(search.cursor),
         limit=search.limit + 1,
     )
@@ -51,17 +43,20 @@ async def _search(call: Call) -> Response:
 
 
 async def _inspect(call: Call) -> Response:
-    document = (await call.app.handle(call.parameters["id"]).inspect()).to_dict()
+    handle = await oversight.find(call.app, call.caller, call.parameters["id"])
+    document = (await handle.inspect()).to_dict()
     del document["journal"]  # the canonical records are an auditor's to read
     return JSONResponse(document)
 
 
 async def _cancel(call: Call) -> Response:
-    return await owner.cancel(call, call.app.handle(call.parameters["id"]))
+    handle = await oversight.find(call.app, call.caller, call.parameters["id"])
+    return owner.cancelled(handle, await oversight.cancel(call.app, call.caller, handle))
 
 
 async def _replay(call: Call) -> Response:
-    replay = await call.app.handle(call.parameters["id"]).replay()
+    letter = await oversight.find(call.app, call.caller, call.parameters["id"])
+    replay = await oversight.replay(call.app, call.caller, letter)
     return JSONResponse(
         {"id": replay.id, "replayed": replay.replayed},
         200 if replay.replayed else 201,
@@ -78,25 +73,25 @@ ENDPOINTS = [
             "GET",
             "",
             _search,
-            describe("search", "List operations", {200: ref("Page")}, [422, 503], _FILTERS),
+            describe("search", "List operations", {200: ref("Page")}, [422], _FILTERS),
         ),
         (
             "GET",
             "/{id}",
             _inspect,
-            describe("inspect", "Show one, projected", {200: ref("Inspection")}, [404, 503], [ID]),
+            describe("inspect", "Show one, projected", {200: ref("Inspection")}, [404, 410], [ID]),
         ),
         (
             "POST",
             "/{id}/cancel",
             _cancel,
-            describe("cancel_any", "Cancel one", {200: ref("Receipt")}, [404, 409, 503], [ID]),
+            describe("cancel_any", "Cancel one", {200: ref("Receipt")}, [404, 409, 410], [ID]),
         ),
         (
             "POST",
             "/{id}/replay",
             _replay,
-            describe("replay", "Replay a dead letter, once", _REPLAYS, [404, 409, 503], [ID]),
+            describe("replay", "Replay a dead letter, once", _REPLAYS, [404, 409, 410], [ID]),
         ),
     )
 ]

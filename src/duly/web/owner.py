@@ -1,6 +1,5 @@
 """`/operations/{id}`: a caller follows or cancels an operation of its own."""
 
-import contextlib
 import json
 from typing import Any
 
@@ -9,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from duly.engine import repair
 from duly.engine.handle import Handle
 from duly.engine.status import Status
-from duly.model.errors import NotFound, WrongState
+from duly.model.errors import NotFound, Purged, WrongState
 from duly.model.route import Route
 from duly.model.states import State
 from duly.web import waiting
@@ -25,26 +24,28 @@ def endpoints(schemas: Schemas) -> list[Endpoint]:
         Endpoint(
             Route("GET", "/operations/{id}"),
             _status,
-            describe("status", "Where an operation stands", status, [400, 404, 503], [ID, WAIT]),
+            describe("status", "Where an operation stands", status, [404, 410], [ID, WAIT]),
+            role="client",
         ),
         Endpoint(
             Route("DELETE", "/operations/{id}"),
             _cancel,
-            describe("cancel", "Cancel it", {200: ref("Receipt")}, [404, 409, 503], [ID]),
+            describe("cancel", "Cancel it", {200: ref("Receipt")}, [404, 409, 410], [ID]),
+            role="client",
         ),
     ]
 
 
-async def cancel(call: Call, handle: Handle[Any]) -> Response:
-    """Cancel an operation that the caller may cancel, or refuse with the state that it ended in."""
-    state = await repair.cancel(await call.app.session(), handle.id, call.caller)
+def cancelled(handle: Handle[Any], state: State) -> Response:
+    """Answer a cancellation, or refuse it with the state that the operation had ended in."""
     if state is not State.CANCELLED:
         raise WrongState(f"operation {handle.id} has ended as {state} already", state)
     return JSONResponse({"id": handle.id, "state": state})
 
 
 async def _cancel(call: Call) -> Response:
-    return await cancel(call, await _own(call))
+    handle = await _own(call)
+    return cancelled(handle, await repair.cancel(await call.app.session(), handle.id, call.caller))
 
 
 async def _status(call: Call) -> Response:
@@ -66,11 +67,14 @@ async def _status(call: Call) -> Response:
 
 async def _own(call: Call) -> Handle[Any]:
     """A malformed ID, an unknown one and another caller's all get the same answer."""
-    with contextlib.suppress(NotFound):
+    try:
         handle = call.app.handle(call.parameters["id"])
-        if (await repair.read(await call.app.session(), handle.id)).owner == call.caller.owner:
-            return handle
-    raise NotFound("you have no operation with this ID; use the Location of its 202 answer")
+        await repair.read(await call.app.session(), handle.id, owner=call.caller.owner)
+    except Purged:
+        raise
+    except NotFound:
+        raise NotFound("you have no operation with this ID; use the Location of its 202") from None
+    return handle
 
 
 def _error(status: Status[Any]) -> dict[str, str | None] | None:

@@ -16,10 +16,10 @@ log = logging.getLogger("duly.web")
 MEDIA_TYPE = "application/problem+json"
 
 
-class Forbidden(errors.DulyError):
-    """The request is not this caller's to make."""
+class Unauthenticated(errors.DulyError):
+    """The request does not prove who sends it."""
 
-    code = "request.forbidden"
+    code = "request.unauthenticated"
 
 
 class NoRoute(errors.DulyError):
@@ -56,7 +56,8 @@ STATUSES: dict[type | str, int] = {
     errors.MalformedValue: 400,
     "rule": 400,
     "unauthenticated": 401,
-    Forbidden: 403,
+    Unauthenticated: 401,
+    errors.Forbidden: 403,
     "forbidden": 403,
     NoRoute: 404,
     errors.NotFound: 404,
@@ -64,24 +65,34 @@ STATUSES: dict[type | str, int] = {
     WrongMethod: 405,
     errors.WrongState: 409,
     errors.Cancelled: 409,
+    errors.InProgress: 409,
+    errors.Duplicate: 409,
     "conflict": 409,
+    errors.Purged: 410,
     errors.ValueTooLarge: 413,
     errors.InvalidValue: 422,
+    errors.KeyConflict: 422,
     errors.DulyError: 500,
     errors.StoreError: 503,
     Stopping: 503,
 }
 
 
+def fault(error: Exception, source: str) -> Internal:
+    """Stand in for a bug. Its message may quote the request, so only its type and place are kept."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = "".join(f"\n  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
+    return Internal(f"{source} raised {type(error).__name__}{places}")
+
+
 def problem(error: Exception) -> JSONResponse:
     """Return the answer for an error. What the caller is not told goes to the log."""
     if not isinstance(error, errors.DulyError):
-        # Its message may quote the request, so only its type and place are logged.
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("a request failed with %s\n%s", type(error).__name__, frames)
-        error = Internal()
-    elif isinstance(error, errors.StoreError | Internal):
+        error = fault(error, "it")
+    if isinstance(error, errors.StoreError | Internal):
         log.error("a request failed: %s", error)
+    elif isinstance(error, errors.Forbidden) and error.anonymous:
+        error = Unauthenticated(str(error))
     keys = [error.kind] if isinstance(error, errors.Rejected) else type(error).__mro__
     status = next(STATUSES[key] for key in keys if key in STATUSES)
     document: dict[str, Any] = {
@@ -96,6 +107,9 @@ def problem(error: Exception) -> JSONResponse:
     match error:
         case errors.Ended():
             document |= {"operation_id": error.operation_id, "state": error.state}
+        case errors.InProgress():
+            document["operation_id"] = error.operation_id
+            headers["Retry-After"] = "1"
         case errors.WrongState():
             document["state"] = error.state
         case errors.InvalidValue():

@@ -1,4 +1,4 @@
-"""The web server behind `duly serve`: uvicorn on the running loop, on loopback alone."""
+"""The web server behind `duly serve`: uvicorn on the running loop."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,17 @@ _REMEDIES = {
 }
 
 
-def bind(host: str, port: int) -> socket.socket:
-    """Return a socket that listens on a loopback address. Port 0 takes any free port."""
-    if not callers.is_loopback(host):
+async def check_host(app: App, host: str) -> None:
+    """Refuse to listen beyond loopback for an app that cannot tell its callers apart."""
+    if not callers.is_loopback(host) and not await callers.Gate(app, callers.local).guarded():
         raise Misuse(
-            f"cannot serve on {host!r}: every request is trusted, so only loopback is allowed; "
-            "use --host 127.0.0.1, or mount duly.web.asgi(app) behind your own authentication"
+            f"cannot serve on {host!r}, as nothing says who may call; make a token with "
+            "`duly token create CALLER`, set App(authenticate=...), or use --host 127.0.0.1"
         )
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Return a socket that listens. Port 0 takes any free port."""
     if not 0 <= port <= 65535:
         raise Misuse(f"{port} is no port; give --port a number from 0 to 65535")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

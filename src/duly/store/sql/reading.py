@@ -42,12 +42,15 @@ def search_statement(query: Query) -> Statement:
         if query.state.terminal and query.state is not State.COMPLETED:
             conditions.append("s.state <> 'completed'")
     parameters: list[object] = []
+    # An owner is the JSON [ID, tenant], and a quote within either of them is escaped.
+    tenant = None if query.tenant is None else f",{json.dumps(query.tenant)}]"
     for condition, given in (
         ("o.type = $", query.type),
         ("o.created_at >= $", query.since),
         ("o.created_at < $", query.until),
         ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
         ("o.owner = $", query.owner),
+        ("substr(o.owner, length(o.owner) - length($) + 1) = $", tenant),
         (f"{walked}.id < $", query.after),
     ):
         if given is not None:

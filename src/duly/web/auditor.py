@@ -1,0 +1,47 @@
+"""What an auditor reads: an operation's canonical journal, and the audit log."""
+
+from uuid import UUID
+
+from starlette.responses import JSONResponse, Response
+
+from duly.audit import oversight
+from duly.model.route import Route
+from duly.web.endpoint import Call, Endpoint
+from duly.web.openapi import ID, describe, query_parameters, ref
+from duly.web.queries import Listing
+
+
+class _Entries(Listing):
+    operation_id: UUID | None = None
+    cursor: UUID | None = None
+
+
+async def _journal(call: Call) -> Response:
+    handle = await oversight.find(call.app, call.caller, call.parameters["id"])
+    records = await handle.journal(caller=call.caller)
+    return JSONResponse({"records": [record.to_dict() for record in records]})
+
+
+async def _audit(call: Call) -> Response:
+    query = _Entries.of(call.request)
+    after, subject = (None if x is None else str(x) for x in (query.cursor, query.operation_id))
+    entries, cursor = await oversight.log(call.app, call.caller, after, query.limit, subject)
+    return JSONResponse({"entries": [entry.to_dict() for entry in entries], "next_cursor": cursor})
+
+
+ENDPOINTS = [
+    Endpoint(
+        Route("GET", "/api/v1/operations/{id}/journal"),
+        _journal,
+        describe("journal", "Read its journal", {200: ref("Journal")}, [404, 410], [ID]),
+        role="auditor",
+    ),
+    Endpoint(
+        Route("GET", "/api/v1/audit"),
+        _audit,
+        describe(
+            "audit", "Read the audit log", {200: ref("Audit")}, [422], query_parameters(_Entries)
+        ),
+        role="auditor",
+    ),
+]
