@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from duly.cli import repairing, reporting, requesting, retention, serving, tokens
+from duly.cli import building, journal, repairing, reporting, requesting, retention, serving, tokens
 from duly.cli.errors import explained
 from duly.cli.terminal import start_logging
 
@@ -15,7 +15,7 @@ program = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for group in (serving, requesting, reporting, repairing, retention, tokens):
+for group in (serving, building, requesting, reporting, repairing, journal, retention, tokens):
     program.add_typer(group.commands)
 
 

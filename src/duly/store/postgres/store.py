@@ -15,9 +15,11 @@ from duly.store.announcer import Announcer
 from duly.store.port import Admission, Claim, Contended, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.postgres import calls, schema, shortcuts
 from duly.store.postgres.address import Address
+from duly.store.postgres.feed import following
 from duly.store.postgres.listener import channel, listen
 from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
 from duly.store.sql.base import SqlStore
+from duly.store.sql.feed import Place
 from duly.store.sql.reading import SQL as SHARED
 from duly.store.sql.schema import check_version
 from duly.store.sql.script import Rows, Script, Statement, drive_async
@@ -151,6 +153,9 @@ class PostgresStore(SqlStore):
     async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
         (_, now), *timers = await self.select(calls.UPCOMING, list(types), horizon, limit)
         return Upcoming(now, [(operation_id, due) for operation_id, due in timers])
+
+    async def following(self, place: Place, limit: int) -> tuple[int, Rows]:
+        return await self.transact(following(place, limit))
 
     def watch(self, listener: Callable[[Hint], None] | None) -> None:
         if self._listening is not None:

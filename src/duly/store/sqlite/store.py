@@ -14,6 +14,7 @@ from duly.model.errors import Misuse, StoreError, StoreUnavailable
 from duly.store.announcer import Announcer
 from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.sql.base import SqlStore
+from duly.store.sql.feed import Place
 from duly.store.sql.reading import SQL as SHARED
 from duly.store.sql.schema import check_version, upgrade
 from duly.store.sql.script import Rows, Script, Statement, fetch, load
@@ -22,6 +23,7 @@ from duly.store.sqlite.bells import Bells
 from duly.store.sqlite.claim import claiming, renewing
 from duly.store.sqlite.connection import Connection
 from duly.store.sqlite.dialect import SQL, run
+from duly.store.sqlite.feed import following
 from duly.store.sqlite.settle import settling
 from duly.store.sqlite.thread import ConnectionThread
 
@@ -94,6 +96,10 @@ class SqliteStore(SqlStore):
         [(now, lists)] = await self.select(SQL["upcoming"], list(types), horizon, limit)
         first = heapq.nsmallest(limit, chain.from_iterable(from_json(lists)))
         return Upcoming(now, [(operation_id, due) for due, operation_id in first])
+
+    async def following(self, place: Place, limit: int) -> tuple[int, Rows]:
+        run = self._reader.connection.run
+        return await self._reader.submit(lambda: run(following(place, limit), write=False))
 
     async def advance_clock(self, micros: int) -> None:
         """Move this store's clock, for every process that uses it. Only tests do that."""

@@ -1,0 +1,151 @@
+"""An app's observed journal and its observers, as users reach them."""
+
+import asyncio
+import difflib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from uuid import UUID
+
+from duly.audit.feed import PAGE, POLL, Observed, Reader
+from duly.audit.observers import KIND, Observer, Progress, load
+from duly.engine.app import App
+from duly.engine.options import check_name
+from duly.engine.twins import twin
+from duly.model.caller import Caller, as_caller
+from duly.model.errors import DeclarationError, NotFound, StoreUnavailable
+from duly.model.ids import parse_id
+from duly.store.records import AuditEntry
+
+log = logging.getLogger("duly.observer")
+
+
+@dataclass(frozen=True)
+class ObserverStatus:
+    """How far an observer has got. `failures` counts those since it last took a record."""
+
+    name: str
+    cursor: str | None
+    running: bool  # a worker holds its lease
+    behind: bool  # records wait after its cursor
+    failures: int
+    error: str | None
+
+
+class Journal:
+    """The records of all operations as they are safe to show. Each coroutine has a `_sync` twin."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._declared: set[str] = app.features.setdefault(Observer, set())
+
+    async def read(self, after: str | None = None) -> list[Observed]:
+        """Return the next records after a cursor, or the first. An empty list is the end, for now."""
+        return await Reader((await self._app.session()).store, after).next()
+
+    async def batches(
+        self, after: str | None = None, *, follow: bool = False
+    ) -> AsyncIterator[list[Observed]]:
+        """Yield all records after a cursor, in lists of a bounded size.
+
+        With `follow` it goes on for ever, through outages too, and a list is empty when none is new.
+        """
+        reader, down = Reader((await self._app.session()).store, after), False
+        while True:
+            try:
+                batch, down = await reader.next(), False
+            except StoreUnavailable as error:
+                if not follow:
+                    raise
+                if not down:
+                    log.warning("the journal waits for the store: %s", error)
+                batch, down = [], True
+            if batch or follow:
+                yield batch
+            if down or not reader.behind:
+                if not follow:
+                    return
+                await asyncio.sleep(POLL)
+
+    def observe(
+        self, name: str, target: str | os.PathLike[str] | Callable[[Observed], object]
+    ) -> None:
+        """Have workers pass every record to `target`, in order and at least once.
+
+        `target` is a file to append JSON Lines to, or a function of one record, sync or async.
+        The store keeps its cursor under `name`; a new name starts from the beginning.
+        """
+        check_name(name, "an observer's name")
+        if name in self._declared:
+            raise DeclarationError(f'the observer "{name}" is declared twice; give one a new name')
+        if isinstance(target, str | os.PathLike):
+            observer = Observer(name, Path(target).absolute())
+        elif callable(target):
+            observer = Observer(name, target)
+        else:
+            raise DeclarationError(
+                f"an observer is a file's path or a function, not {type(target).__name__}"
+            )
+        self._declared.add(name)
+        self._app.chores.append(observer)
+
+    async def observers(self) -> list[ObserverStatus]:
+        """List by name the observers that this app declares, and those that have run."""
+        store = (await self._app.session()).store
+        now, found = await store.now(), []
+        for name in await self._names():
+            it, _ = await load(store, name)
+            running = it.holder is not None and it.until > now
+            behind = bool(it.failures or await store.feed(it.cursor, 1))
+            found.append(ObserverStatus(name, it.cursor, running, behind, it.failures, it.error))
+        return found
+
+    async def replay(
+        self, name: str, after: str | None = None, *, caller: Caller | str | None = None
+    ) -> None:
+        """Have an observer go on from a cursor, earlier or later, or else from the beginning.
+
+        This takes the role `operator`, and is written to the audit log.
+        """
+        who = as_caller(caller)
+        who.require("operator")
+        store, names = (await self._app.session()).store, await self._names()
+        if name not in names:
+            close = difflib.get_close_matches(str(name), names, n=1)
+            known = ", ".join(names) or "none"
+            remedy = f'did you mean "{close[0]}"?' if close else f"the observers are: {known}"
+            raise NotFound(f'no observer named "{name}"; {remedy}')
+        await store.feed(after, 1)  # refuses a bad cursor
+        data = {"observer": name, "after": after}
+        await store.audit([AuditEntry("observer.replayed", who.id, None, data)])
+        while True:
+            old, version = await load(store, name)
+            new = replace(old, cursor=after) if old.holder else Progress(after)
+            if await store.write_document(new.document(name, version)):
+                return
+
+    async def audit_log(
+        self,
+        after: str | UUID | None = None,
+        *,
+        operation_id: str | UUID | None = None,
+        caller: Caller | str | None = None,
+    ) -> list[AuditEntry]:
+        """Return a page of the audit log, oldest first. This takes the role `auditor`.
+
+        For the next page, give the last entry's ID as `after`.
+        """
+        as_caller(caller).require("auditor")
+        last, subject = (None if it is None else parse_id(it) for it in (after, operation_id))
+        return await (await self._app.session()).store.audit_log(last, PAGE, subject)
+
+    audit_log_sync = twin(audit_log)
+    read_sync = twin(read)
+    observers_sync = twin(observers)
+    replay_sync = twin(replay)
+
+    async def _names(self) -> list[str]:
+        documents = await (await self._app.session()).store.documents(KIND)
+        return sorted(self._declared | {document.name for document in documents})

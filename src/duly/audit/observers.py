@@ -1,0 +1,196 @@
+"""Runs a named observer as a chore. Its cursor, lease and backoff are one document."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import secrets
+import time
+import traceback
+from dataclasses import asdict, dataclass, replace
+
+from duly.audit.courier import Courier, Round, Target
+from duly.audit.feed import POLL, Reader
+from duly.engine.session import Session
+from duly.model.errors import StoreError
+from duly.model.time import SECOND
+from duly.store.port import Document, Store
+
+log = logging.getLogger("duly.observer")
+
+KIND = "observer"
+MAX_BACKOFF = 60
+_STANDBY = 1
+_LEAVE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Before `until`, only `holder` may deliver. Without a holder, that is a backoff."""
+
+    cursor: str | None = None
+    holder: str | None = None
+    until: int = 0
+    failures: int = 0
+    error: str | None = None
+
+    def document(self, name: str, version: int) -> Document:
+        """Return the document that is written over `version`."""
+        return Document(KIND, name, json.dumps(asdict(self)), version)
+
+
+async def load(store: Store, name: str) -> tuple[Progress, int]:
+    """Return an observer's progress and the version of its document, which is 0 before it runs."""
+    for document in await store.documents(KIND, name):
+        return Progress(**json.loads(document.body)), document.version
+    return Progress(), 0
+
+
+class Observer:
+    """The chore. It keeps a shift for each session that it runs on."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        self.name = name
+        self.target = target
+        self._shifts: dict[Session, _Shift] = {}
+
+    async def __call__(self, session: Session) -> float:
+        if session not in self._shifts:
+            self._shifts[session] = _Shift(self, session)
+            session.spawn(self._leave_with(session))
+        return await self._shifts[session].step()
+
+    async def _leave_with(self, session: Session) -> None:
+        try:
+            await session.closing.wait()
+        finally:
+            await self._shifts.pop(session).leave()
+
+
+class _Shift:
+    """One worker's part. A write by anyone else, a replay or a takeover, ends what it had begun."""
+
+    def __init__(self, observer: Observer, session: Session) -> None:
+        self._name = observer.name
+        self._store = session.store
+        self._lease = session.heartbeat.lease
+        self._me = secrets.token_hex(8)
+        self._turn = asyncio.Lock()
+        self._courier = Courier(observer.target)
+        self._progress = Progress()
+        self._version = 0
+        self._deadline = 0.0  # the end of the lease, on this machine's clock
+        self._reader: Reader | None = None
+        self._round: Round | None = None
+
+    async def step(self) -> float:
+        async with self._turn:
+            try:
+                return await self._step()
+            except asyncio.CancelledError:
+                if self._round is not None:
+                    self._round.deadline = 0
+                raise
+
+    async def leave(self) -> None:
+        """Keep what was delivered and hand over, unless the observer is still at a record."""
+        last, progress = self._round, self._advanced()
+        self._abandon()
+        self._courier.dismiss()
+        if progress.holder == self._me:
+            if last is None or last.over.is_set():
+                progress = replace(progress, holder=None, until=0)
+            with contextlib.suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_LEAVE_SECONDS):
+                    await self._store.write_document(progress.document(self._name, self._version))
+
+    async def _step(self) -> float:
+        progress, version = await load(self._store, self._name)
+        if version != self._version:
+            self._abandon()
+            self._progress, self._version = progress, version
+        if progress.holder != self._me:
+            if progress.until > await self._store.now():
+                return _STANDBY
+            self._deadline = 0
+        if self._deadline - time.monotonic() < self._lease / 2 and not await self._save():
+            return POLL
+        reader = self._reader = self._reader or Reader(self._store, self._progress.cursor)
+        if self._round is None:
+            try:
+                records = await reader.next()
+            except StoreError as error:
+                if error.code != StoreError.code:  # passes by itself
+                    raise
+                return await self._fail(str(error), "")
+            if not records:
+                return POLL
+            self._round = Round(records, self._deadline)
+            self._courier.send(self._round)
+        return await self._attend(self._round, reader)
+
+    async def _attend(self, batch: Round, reader: Reader) -> float:
+        """Wait for a batch, but not for so long that the lease could run out."""
+        try:
+            async with asyncio.timeout(min(self._lease / 4, _STANDBY)):
+                await batch.over.wait()
+        except TimeoutError:
+            if self._advanced() != self._progress:
+                await self._save()
+            return 0
+        if batch.error is not None:
+            frames = "".join(traceback.format_tb(batch.error.__traceback__, limit=-10))
+            return await self._fail(_headline(batch.error), f"\n{frames.rstrip()}")
+        await self._save()
+        self._round = None
+        if batch.reached != batch.records[-1].cursor:
+            self._abandon()
+        return 0 if reader.behind else POLL
+
+    async def _fail(self, error: str, frames: str) -> float:
+        """Give the lease up, so that after the backoff a healthier worker may try."""
+        progress = self._advanced()
+        wait = min(1 << min(progress.failures, MAX_BACKOFF), MAX_BACKOFF)
+        until = await self._store.now() + wait * SECOND
+        await self._write(Progress(progress.cursor, None, until, progress.failures + 1, error))
+        self._abandon()
+        log.error(
+            'observer "%s" failed, and is tried again in %d s: %s%s',
+            *(self._name, wait, error, frames),
+        )
+        return _STANDBY
+
+    async def _save(self) -> bool:
+        """Store how far it has got, and take or renew the lease."""
+        deadline = time.monotonic() + self._lease
+        until = await self._store.now() + round(self._lease * SECOND)
+        if not await self._write(replace(self._advanced(), holder=self._me, until=until)):
+            self._abandon()
+            return False
+        self._deadline = deadline
+        if self._round is not None:
+            self._round.deadline = deadline
+        return True
+
+    async def _write(self, progress: Progress) -> bool:
+        written = await self._store.write_document(progress.document(self._name, self._version))
+        if written:
+            self._progress, self._version = progress, self._version + 1
+        return written
+
+    def _advanced(self) -> Progress:
+        if self._round is None or self._round.reached is None:
+            return self._progress
+        return replace(self._progress, cursor=self._round.reached, failures=0, error=None)
+
+    def _abandon(self) -> None:
+        if self._round is not None:
+            self._round.deadline = 0
+        self._round = self._reader = None
+
+
+def _headline(error: BaseException) -> str:
+    """Name an error without its message, which may quote a record or the observer's own secrets."""
+    number = error.errno if isinstance(error, OSError) else None
+    return type(error).__name__ + (f": {os.strerror(number)}" if isinstance(number, int) else "")

@@ -1,0 +1,64 @@
+"""The feed of a SQL store: its journal in the order of position, operation ID and sequence."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from duly.model.errors import StoreError
+from duly.model.journal import Record
+from duly.model.states import Event
+from duly.store.feed import Fed, seal, unseal
+from duly.store.sql.reading import to_record
+from duly.store.sql.script import Rows, load
+
+SQL = load("duly.store.sql", "feed.sql")
+_PLACE = struct.Struct(">Q16sI2x")
+
+
+class Place(NamedTuple):
+    """Where a record stands in the feed."""
+
+    position: int = 0
+    operation_id: str = str(UUID(int=0))
+    sequence: int = 0
+
+
+class SqlFeed(ABC):
+    """Each dialect says how far its journal is settled."""
+
+    hash_key: bytes
+
+    @abstractmethod
+    async def select(self, sql: str, *parameters: Any) -> Rows:
+        """Run one statement that only reads."""
+
+    @abstractmethod
+    async def following(self, place: Place, limit: int) -> tuple[int, Rows]:
+        """Return the highest position given out, and the rows of the `page` statement."""
+
+    async def feed(self, after: str | None, limit: int) -> list[Fed]:
+        place = Place()
+        if after is not None:
+            position, operation_id, sequence = _PLACE.unpack(unseal(after, self.hash_key))
+            place = Place(position, str(UUID(bytes=operation_id)), sequence)
+        highest, rows = await self.following(place, limit)
+        if place.position > highest:
+            raise StoreError(
+                "that cursor is ahead of the journal, as after a restore from a backup; "
+                "start from an earlier one, or from the beginning"
+            )
+        return [self._fed(to_record(row[:-2]), row[-2], row[-1]) for row in rows]
+
+    async def views(self, records: Sequence[Record]) -> list[str | None]:
+        ids = (
+            [record.operation.id for record in records if record.event is event]
+            for event in (Event.ACCEPTED, Event.COMPLETED)
+        )
+        found = {(row[0], row[1]): row[2] for row in await self.select(SQL["views"], *ids)}
+        return [found.get((record.operation.id, record.event)) for record in records]
+
+    def _fed(self, record: Record, position: int, size: int | None) -> Fed:
+        place = _PLACE.pack(position, UUID(record.operation.id).bytes, record.sequence)
+        return Fed(seal(place, self.hash_key), record, size or 0)
