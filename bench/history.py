@@ -1,7 +1,9 @@
-"""Fills a PostgreSQL store with copies of one operation that a real worker has completed."""
+"""Fills a store with copies of one operation that a real worker has completed."""
 
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psycopg
 
@@ -25,19 +27,47 @@ _DROP_AND_REBUILD = """
 """
 # A UUIDv7 for each millisecond.
 _IDS = """
-    SELECT encode(int8send(generate_series({first}, {last}) << 16 | 28672)
-                  || '\\x8000000000000000', 'hex')::uuid AS id
+    SELECT encode(int8send(ms << 16 | 28672) || '\\x8000000000000000', 'hex')::uuid AS id, ms
+    FROM (SELECT generate_series({first}, {last}) AS ms) each
+"""
+_SQLITE_IDS = """
+    WITH RECURSIVE each (ms) AS (SELECT {first} UNION ALL SELECT ms + 1 FROM each WHERE ms < {last})
+    SELECT printf('%08x-%04x-7000-8000-000000000000', ms >> 16, ms & 65535) AS id, ms FROM each
 """
 
 
-def fill(url: str, count: int) -> None:
-    """Leave so many finished operations, with their journals, in an empty store."""
+def fill(url: str, count: int, age: float = 0) -> None:
+    """Leave so many operations in an empty store, the last of which ended `age` seconds ago."""
     with engine.worker_process(url):
-        last = time.time_ns() // 1_000_000
-    ids = _IDS.format(first=last - count + 1, last=last)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: _multiply(url, name, ids), _ID_COLUMNS))
+        last = round((time.time() - age) * 1000)
+    span = {"first": last - count + 1, "last": last}
+    if url.startswith("sqlite:"):
+        _multiply_file(url.removeprefix("sqlite:///"), _SQLITE_IDS.format(**span))
+    else:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda name: _multiply(url, name, _IDS.format(**span)), _ID_COLUMNS))
     isolated(_read_back, url)
+
+
+def _copied(name: str, columns: list[str]) -> str:
+    own = {_ID_COLUMNS[name]: "ids.id", "ended_at": "ids.ms * 1000"}
+    return ", ".join(own.get(column, f"model.{column}") for column in columns)
+
+
+def _multiply_file(path: str, ids: str) -> None:
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -262144")
+        for name in _ID_COLUMNS:
+            table = f"duly_{name}"
+            columns = [
+                c[1] for c in db.execute(f"PRAGMA table_info({table})") if c[1] != "position"
+            ]
+            db.executescript(
+                f"CREATE TEMPORARY TABLE model AS SELECT * FROM {table}; DELETE FROM {table}; "
+                f"INSERT INTO {table} ({', '.join(columns)}) "
+                f"SELECT {_copied(name, columns)} FROM ({ids}) ids CROSS JOIN model; DROP TABLE model"
+            )
+        db.execute("PRAGMA journal_mode = WAL")
 
 
 def _multiply(url: str, name: str, ids: str) -> None:
@@ -49,7 +79,7 @@ def _multiply(url: str, name: str, ids: str) -> None:
         db.execute(f"TRUNCATE {table}")
         for drop, _ in indexes:
             db.execute(drop)
-        values = ", ".join("ids.id" if c == _ID_COLUMNS[name] else f"model.{c}" for c in columns)
+        values = _copied(name, columns)
         # LATERAL with a reference to `ids` keeps the rows in the order of their IDs.
         db.execute(
             f"INSERT INTO {table} SELECT copy.* FROM ({ids}) ids, "

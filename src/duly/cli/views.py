@@ -62,6 +62,7 @@ def show_inspection(it: Inspection) -> None:
         "value": _data(it.value),
         "outcome": _data(it.outcome),
         "error": it.error and _joined(it.error.code, it.error.message),
+        "purged": ", ".join(it.purged) or None,
     }
     rows = [
         (_cell(name, "bold"), fact if isinstance(fact, Text) else _cell(fact))

@@ -12,12 +12,13 @@ from uuid import UUID
 from duly.engine import repair
 from duly.engine.chores import Chore
 from duly.engine.declaring import Declare
-from duly.engine.discovery import discover
+from duly.engine.discovery import discover, importing
 from duly.engine.handle import Handle
 from duly.engine.hooks import AroundHook, Lifespan, LifespanHook, factory
-from duly.engine.operation import Operation
+from duly.engine.operation import Operation, V
 from duly.engine.options import Options, check_name
 from duly.engine.purging import Purger
+from duly.engine.schedules import Schedules
 from duly.engine.session import Session
 from duly.engine.sessions import Sessions
 from duly.engine.settings import default_store, read_lease
@@ -67,6 +68,8 @@ class App:
         self.authenticate = authenticate
         self.retention = retention or Retention()
         self.chores: list[Chore] = [Purger(self)]
+        self.schedules = Schedules(self)
+        self.modules: set[str] = set()  # those whose import declared something
         self.lease = read_lease(lease)
         self.create_store = True  # a command that only reports turns this off
         self.features: dict[type, Any] = {}
@@ -102,9 +105,29 @@ class App:
             operation: Operation[Any, Any] = Operation(self, name, target, options)
             self._check_unique(operation)
             self._operations[name] = operation
+            self.modules.add(importing())
             return operation
 
         return cast(Declare, declare)
+
+    def schedule(
+        self,
+        operation: Operation[V, Any],
+        value: V,
+        *,
+        cron: str,
+        zone: str = "UTC",
+        overlap: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """Defer `operation` with `value` once at each tick of `cron`, however many workers run.
+
+        `zone` is an IANA name. A tick is skipped while the last one's operation is unfinished,
+        unless `overlap`. After an outage only the latest tick runs. A `name` keeps it the same
+        schedule when its cron or value changes.
+        """
+        self.schedules.add(operation, value, cron, zone, overlap, name)
+        self.modules.add(importing())
 
     @property
     def operations(self) -> Mapping[str, Operation[Any, Any]]:

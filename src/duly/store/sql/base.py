@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from duly.model.journal import Record
 from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored
-from duly.store.sql.audit import SqlRecords
 from duly.store.sql.feed import SqlFeed
 from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
+from duly.store.sql.retention import SqlRetention
 from duly.store.sql.script import Script, Statement, fetch
 
 T = TypeVar("T")
 
 
-class SqlStore(SqlFeed, SqlRecords):
+class SqlStore(SqlFeed, SqlRetention):
     """A store with tables. Each dialect supplies its hot paths and a way to run scripts."""
 
     @abstractmethod

@@ -1,0 +1,89 @@
+"""The part of the store port that purges, and that bars purging."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from datetime import datetime
+from typing import NamedTuple, Protocol, TypeAlias
+
+from duly.model.retention import EVERYTHING, Part
+
+# A part is due for operations that ended at or before its cutoff. One without a cutoff is kept.
+Cutoffs: TypeAlias = Mapping[Part, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """How many of each kind a purge took, or would take, and how many operations holds kept."""
+
+    payloads: int = 0
+    outcomes: int = 0
+    journals: int = 0
+    dead_letters: int = 0
+    idempotency: int = 0
+    held: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+class Swept(NamedTuple):
+    """One batch: how many it `found` due, and how many of those were still there to be `taken`."""
+
+    found: int = 0
+    taken: int = 0
+    tally: Tally = Tally()
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A bar on every purge of one operation: why, who placed it, and when."""
+
+    operation_id: str
+    reason: str
+    actor: str
+    at: datetime
+
+
+def remaining(purged: int) -> list[Part]:
+    """What is left of an ending with this mask. A dead letter is one part, and goes whole."""
+    if purged & Part.DEAD_LETTER:
+        return [Part.DEAD_LETTER]
+    return [part for part in EVERYTHING if not purged & part]
+
+
+def due_parts(purged: int, ended_at: int, cutoffs: Cutoffs) -> Part:
+    """The parts of an ending that are left, and past their cutoffs."""
+    return Part(sum(p for p in remaining(purged) if p in cutoffs and ended_at <= cutoffs[p]))
+
+
+def tally(parts: Part, count: int = 1) -> Tally:
+    """Count these parts of so many operations."""
+    return Tally(*(count if part in parts else 0 for part in (*EVERYTHING, Part.DEAD_LETTER)))
+
+
+class RetentionStore(Protocol):
+    """A purge skips what is unfinished or held, and commits with its tombstones and audit entry."""
+
+    async def count_due(self, cutoffs: Cutoffs) -> Tally:
+        """Count what `purge_due` and `purge_keys` would take, and what holds keep from them."""
+
+    async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
+        """Purge the due parts of up to `limit` operations. With none due, it only reads."""
+
+    async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
+        """Purge the due parts of these operations."""
+
+    async def purge_keys(self, limit: int, actor: str) -> Swept:
+        """Delete up to `limit` expired idempotency records. With none, it only reads."""
+
+    async def place_hold(self, operation_id: str, reason: str, actor: str) -> Hold | None:
+        """Place or reword a hold, with an audit entry, unless there is no such operation.
+
+        No purge of the operation commits after this has.
+        """
+
+    async def release_hold(self, operation_id: str, actor: str) -> bool:
+        """Remove a hold, with an audit entry, and say whether there was one."""
+
+    async def holds(self, ids: Sequence[str] | None = None) -> list[Hold]:
+        """Return the holds on these operations, or all holds, by operation ID."""

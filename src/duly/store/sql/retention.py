@@ -1,0 +1,147 @@
+"""Purges and holds, on every SQL store."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from duly.model.retention import EVERYTHING, Part
+from duly.model.time import to_datetime
+from duly.store.records import AuditEntry
+from duly.store.retention import Cutoffs, Hold, Swept, Tally, due_parts, remaining, tally
+from duly.store.sql.audit import SqlRecords, auditing
+from duly.store.sql.script import Rows, Script, Statement, load
+
+_SQL = load("duly.store.sql", "retention.sql")
+# What `endings.purged` can be. An ending with nothing left has no row.
+_MASKS = (*range(EVERYTHING), int(Part.DEAD_LETTER))
+
+
+class SqlRetention(SqlRecords):
+    """The methods of `RetentionStore`."""
+
+    async def count_due(self, cutoffs: Cutoffs) -> Tally:
+        [(keys,)] = await self.select(_SQL["count expired keys"])
+        total = Tally(idempotency=keys)
+        for mask in _MASKS:
+            for part in cutoffs.keys() & remaining(mask):
+                [(count,)] = await self.select(_SQL["count due"], mask, cutoffs[part])
+                total += tally(part, count)
+        for mask, ended_at in await self.select(_SQL["held endings"]):
+            if ended_at is not None and (parts := due_parts(mask, ended_at, cutoffs)):
+                total += tally(parts, -1) + Tally(held=1)
+        return total
+
+    async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
+        ids: list[str] = []
+        for mask in _MASKS:
+            if len(ids) < limit and (parts := cutoffs.keys() & remaining(mask)):
+                latest = max(cutoffs[part] for part in parts)
+                ids += (
+                    row[0] for row in await self.select(_SQL["due"], mask, latest, limit - len(ids))
+                )
+        return await self.purge(ids, cutoffs, actor)
+
+    async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
+        return await self.transact(_purging(list(ids), cutoffs, actor)) if ids else Swept()
+
+    async def purge_keys(self, limit: int, actor: str) -> Swept:
+        expired = await self.select(_SQL["expired keys"], limit)
+        return await self.transact(_purging_keys(expired, actor)) if expired else Swept()
+
+    async def place_hold(self, operation_id: str, reason: str, actor: str) -> Hold | None:
+        return await self.transact(_holding(operation_id, reason, actor))
+
+    async def release_hold(self, operation_id: str, actor: str) -> bool:
+        return await self.transact(_releasing(operation_id, actor))
+
+    async def holds(self, ids: Sequence[str] | None = None) -> list[Hold]:
+        where, given = ("", []) if ids is None else ("WHERE operation_id = ANY($1)", [list(ids)])
+        rows = await self.select(f"{_SQL['holds']} {where} ORDER BY h.operation_id", *given)
+        return [_to_hold(row) for row in rows]
+
+
+def _purging(ids: list[str], cutoffs: Cutoffs, actor: str) -> Script[Swept]:
+    """Operations that fare alike share their statements."""
+    yield _run("lock", ids)
+    alike: dict[tuple[int, Part, str | None], list[str]] = defaultdict(list)
+    held = 0
+    for operation_id, mask, ended_at, error, hold in (yield _run("endings", ids)):
+        parts = due_parts(mask, ended_at, cutoffs)
+        if parts and hold:
+            held += 1
+        elif parts:
+            bare = _without_message(error) if error and Part.JOURNAL in parts else None
+            alike[mask, parts, None if mask | parts == EVERYTHING else bare].append(operation_id)
+    total = sum(
+        (tally(parts, len(group)) for (_, parts, _), group in alike.items()), Tally(held=held)
+    )
+    if alike:
+        audit_id = yield from _recording(total, actor)
+        for (mask, parts, error), group in alike.items():
+            yield from _removing(group, mask, parts, error, audit_id)
+    return Swept(len(ids), sum(map(len, alike.values())), total)
+
+
+def _removing(
+    ids: list[str], mask: int, parts: Part, error: str | None, audit_id: str
+) -> Script[None]:
+    if Part.DEAD_LETTER in parts:
+        parts |= EVERYTHING
+        yield _run("delete keys", [f"replay:{operation_id}" for operation_id in ids])
+    gone = Part(mask) | parts
+    yield _run("leave tombstones", ids, int(gone), audit_id)
+    if Part.OUTCOME in parts:
+        yield _run("clear answers", ids)
+    if Part.JOURNAL in parts:
+        yield _run("delete records", ids)
+    if EVERYTHING in gone:
+        yield _run("delete endings", ids)
+        yield _run("delete operations", ids)
+        return
+    if Part.PAYLOAD in parts:
+        yield _run("clear values", ids)
+    yield _run("mark endings", ids, int(gone), Part.OUTCOME not in gone, error)
+
+
+def _without_message(error: str) -> str:
+    return json.dumps(json.loads(error) | {"message": ""}, separators=(",", ":"))
+
+
+def _purging_keys(expired: Rows, actor: str) -> Script[Swept]:
+    yield _run("lock", [operation_id for _, operation_id in expired])
+    count = len((yield _run("delete expired keys", [digest for digest, _ in expired])))
+    if count:
+        yield from _recording(Tally(idempotency=count), actor)
+    return Swept(len(expired), count, Tally(idempotency=count))
+
+
+def _recording(total: Tally, actor: str) -> Script[str]:
+    counts = {name: count for name, count in asdict(total).items() if count}
+    entry = AuditEntry("purge", actor, None, counts)
+    yield from auditing([entry])
+    return entry.id
+
+
+def _holding(operation_id: str, reason: str, actor: str) -> Script[Hold | None]:
+    if not (yield _run("lock", [operation_id])):
+        return None
+    [row] = yield _run("place hold", operation_id, reason, actor)
+    yield from auditing([AuditEntry("hold.placed", actor, operation_id, {"reason": reason})])
+    return _to_hold(row)
+
+
+def _releasing(operation_id: str, actor: str) -> Script[bool]:
+    released = yield _run("release hold", operation_id)
+    for (reason,) in released:
+        yield from auditing([AuditEntry("hold.released", actor, operation_id, {"reason": reason})])
+    return bool(released)
+
+
+def _to_hold(row: Sequence[Any]) -> Hold:
+    return Hold(row[0], row[1], row[2], to_datetime(row[3]))
+
+
+def _run(name: str, *parameters: Any) -> Statement:
+    return Statement(_SQL[name], parameters)

@@ -1,0 +1,88 @@
+-- Purges and holds. Each takes the lock on an operation's row first and looks at the other's work
+-- in a later statement, whose snapshot has whatever it waited for. A hold is sought by a subquery
+-- for one value, which no planner turns into a join.
+
+-- name: lock
+SELECT CAST(id AS text) FROM duly.operations o WHERE id = ANY($1) ORDER BY o.id FOR UPDATE
+
+-- name: due
+SELECT CAST(e.id AS text) FROM duly.endings e
+WHERE e.purged = $1 AND e.ended_at <= $2
+  AND (SELECT 1 FROM duly.holds h WHERE h.operation_id = e.id) IS NULL
+ORDER BY e.ended_at LIMIT $3
+
+-- name: count due
+SELECT count(*) FROM duly.endings WHERE purged = $1 AND ended_at <= $2
+
+-- name: held endings
+SELECT (SELECT purged FROM duly.endings e WHERE e.id = h.operation_id),
+       (SELECT ended_at FROM duly.endings e WHERE e.id = h.operation_id)
+FROM duly.holds h
+
+-- name: endings
+SELECT CAST(e.id AS text), e.purged, e.ended_at, e.error,
+       (SELECT 1 FROM duly.holds h WHERE h.operation_id = e.id)
+FROM duly.endings e WHERE e.id = ANY($1)
+
+-- name: leave tombstones
+INSERT INTO duly.tombstones (operation_id, owner, type, parts, at, audit_id)
+SELECT id, owner, type, $2, (SELECT now FROM duly.clock), $3
+FROM duly.operations WHERE id = ANY($1)
+ON CONFLICT (operation_id) DO UPDATE
+SET parts = excluded.parts, at = excluded.at, audit_id = excluded.audit_id
+
+-- name: clear values
+UPDATE duly.operations SET value = NULL, value_view = NULL WHERE id = ANY($1)
+
+-- name: clear answers
+UPDATE duly.keys SET answer = NULL WHERE operation_id = ANY($1) AND answer IS NOT NULL
+
+-- name: mark endings
+-- The third parameter says whether the outcome stays.
+UPDATE duly.endings
+SET purged = $2, outcome = CASE WHEN $3 THEN outcome END,
+    outcome_view = CASE WHEN $3 THEN outcome_view END, error = coalesce($4, error)
+WHERE id = ANY($1)
+
+-- name: delete records
+DELETE FROM duly.journal WHERE operation_id = ANY($1)
+
+-- name: delete endings
+DELETE FROM duly.endings WHERE id = ANY($1)
+
+-- name: delete operations
+DELETE FROM duly.operations WHERE id = ANY($1)
+
+-- name: delete keys
+DELETE FROM duly.keys WHERE digest = ANY($1)
+
+-- name: expired keys
+SELECT k.digest, CAST(k.operation_id AS text) FROM duly.keys k
+WHERE k.expires_at <= (SELECT now FROM duly.clock)
+  AND (SELECT 1 FROM duly.holds h WHERE h.operation_id = k.operation_id) IS NULL
+ORDER BY k.expires_at LIMIT $1
+
+-- name: count expired keys
+SELECT count(*) FROM duly.keys k
+WHERE k.expires_at <= (SELECT now FROM duly.clock)
+  AND (SELECT 1 FROM duly.holds h WHERE h.operation_id = k.operation_id) IS NULL
+
+-- name: delete expired keys
+-- A key may have been used again since it was found. The `+ 0` keeps this a look-up by digest.
+DELETE FROM duly.keys AS k
+WHERE k.digest = ANY($1) AND k.expires_at + 0 <= (SELECT now FROM duly.clock)
+  AND (SELECT 1 FROM duly.holds h WHERE h.operation_id = k.operation_id) IS NULL
+RETURNING 1
+
+-- name: place hold
+INSERT INTO duly.holds (operation_id, reason, actor, at)
+VALUES ($1, $2, $3, (SELECT now FROM duly.clock))
+ON CONFLICT (operation_id) DO UPDATE
+SET reason = excluded.reason, actor = excluded.actor, at = excluded.at
+RETURNING CAST(operation_id AS text), reason, actor, at
+
+-- name: release hold
+DELETE FROM duly.holds WHERE operation_id = $1 RETURNING reason
+
+-- name: holds
+SELECT CAST(operation_id AS text), reason, actor, at FROM duly.holds h

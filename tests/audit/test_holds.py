@@ -1,0 +1,57 @@
+import pytest
+
+import duly
+from duly import audit
+from duly.audit import Tally
+from duly.model.ids import new_id
+from tests.engine.kit import Job, doubler, drain
+
+AT_ONCE = duly.Retention(payloads=0, outcomes=0, journals=0)
+
+
+async def test_a_hold_placed_on_unfinished_work_bars_every_purge_until_released(app):
+    held, _ = await doubler(app).defer_many([Job(n=1), Job(n=2)])
+    await audit.place_hold(app, held.id, "a dispute")
+    await drain(app)
+
+    assert await audit.purge(app, AT_ONCE) == Tally(1, 1, 1, held=1)
+    assert await audit.purge(app, AT_ONCE, confirm=True) == Tally(1, 1, 1, held=1)
+    with pytest.raises(duly.WrongState, match="duly hold release"):
+        await audit.erase(app, held.id, confirm=True)
+    assert (await held.inspect()).value == {"n": 1}
+
+    assert await audit.release_hold(app, held.id)
+    assert await audit.purge(app, AT_ONCE, confirm=True) == Tally(1, 1, 1)
+    with pytest.raises(duly.Purged):
+        await audit.place_hold(app, held.id, "too late")
+
+
+async def test_holds_are_listed_and_audited_with_their_actors(app):
+    handle = await doubler(app).defer(Job())
+    await audit.place_hold(app, handle.id, "first", caller="ada")
+    hold = await audit.place_hold(app, handle.id, "it's $1; --", caller="bob")
+    assert await audit.list_holds(app) == [hold]
+    assert (hold.operation_id, hold.reason, hold.actor) == (handle.id, "it's $1; --", "bob")
+
+    assert await audit.release_hold(app, handle.id, caller="cy")
+    assert not await audit.release_hold(app, handle.id)
+    assert await audit.list_holds(app) == []
+    entries = await (await app.session()).store.audit_log(None, 10, handle.id)
+    assert [(entry.action, entry.actor, entry.data["reason"]) for entry in entries] == [
+        ("hold.placed", "ada", "first"),
+        ("hold.placed", "bob", hold.reason),
+        ("hold.released", "cy", hold.reason),
+    ]
+
+
+async def test_a_hold_needs_an_operation_and_a_reason(sqlite_backend):
+    async with duly.App(sqlite_backend.url) as app:
+        handle = await doubler(app).defer(Job())
+        for reason in ("", " ", "a\0b", "two\nlines", "x" * 1001, None):
+            with pytest.raises(duly.Misuse, match="reason"):
+                await audit.place_hold(app, handle.id, reason)
+        with pytest.raises(duly.NotFound):
+            await audit.place_hold(app, new_id(), "why")
+        with pytest.raises(duly.NotFound):
+            await audit.release_hold(app, new_id())
+        assert await audit.list_holds(app) == []
