@@ -55,3 +55,20 @@ def test_the_manuals_shell_examples_work(cli):
     for expected in ('"caller":"billing"', '"action":"token.revoked"', "north", "is revoked"):
         assert expected in shell.output
     assert "duly_" not in shell.output
+
+
+async def test_the_commands_that_repair_are_audited(app, cli):
+    letter, waiting = cli("defer", "break").stdout.strip(), cli("defer", "refuse").stdout.strip()
+    cli("cancel", waiting, "--caller", "olga")
+    cli.start("worker", "--queue", "risky")
+    await app.handle(letter).status(60)
+    cli("replay", "--type", "break")
+    entries = await (await app.session()).store.audit_log()
+    assert [(entry.action, entry.actor, entry.operation_id) for entry in entries] == [
+        ("operation.cancelled", "olga", waiting),
+        ("operation.replayed", "local", letter),
+    ]
+
+
+def test_serve_refuses_a_wider_host_without_a_token(cli):
+    assert "duly token create" in cli.refuses("serve", "--host", "0.0.0.0", "--port", "0", code=2)

@@ -221,3 +221,10 @@ async def test_only_who_could_see_an_operation_learns_of_its_purge(app, shop, lo
             for each in (done.id, uuid.uuid4())
         ]
         assert (purged.status_code, purged.text) == (404, unknown.text)
+
+
+async def test_the_store_never_holds_a_tokens_secret(app):
+    _, text = await tokens.create(app, duly.Caller("ada"))
+    store = (await app.session()).store
+    kept = str([await store.documents("token"), await store.audit_log()])
+    assert ("ada" in kept, text[-64:] in kept) == (True, False)
