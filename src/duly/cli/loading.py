@@ -5,11 +5,14 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
+from duly.audit import manifest
+from duly.audit.changes import refuse_mismatch
+from duly.engine import discovery
 from duly.engine.app import App
 from duly.model.errors import DulyError, Misuse
 
@@ -20,18 +23,39 @@ _OWN_FOLDER = Path(__file__).parent.parent
 
 
 def load_app(
-    spec: str | None, store: str | None, *, required: bool = False, create_store: bool = True
+    spec: str | None,
+    store: str | None,
+    *,
+    required: bool = False,
+    create_store: bool = True,
+    manifest_file: Path | None = None,
 ) -> App:
-    """Return the app that `spec` or `DULY_APP` names, or else an empty one, set to use `store`."""
+    """Return the app that `spec` or `DULY_APP` names, or else an empty one, set to use `store`.
+
+    With a manifest, its modules take the place of discovery, and the app must match it.
+    """
     if store == "":
         raise Misuse("--store is empty; give a URL, such as sqlite:///duly.db")
     spec = spec or os.environ.get("DULY_APP")
-    if required and not spec:
+    if (required or manifest_file) and not spec:
         raise Misuse(f"this command needs an app; set --app or DULY_APP to {_FORMS}")
-    app = _find(spec) if spec else App()
+    if spec and manifest_file:
+        built = manifest.read(manifest_file)
+        with discovery.only(built.modules):
+            app = _find(spec, built.modules)
+        refuse_mismatch(built, manifest.describe(app), manifest_file)
+    else:
+        app = _find(spec) if spec else App()
     app.store = store or app.store
     app.create_store = create_store
     return app
+
+
+def either(argument: str | None, option: str | None) -> str | None:
+    """Return the app that is named as APP or with `--app`."""
+    if argument and option and argument != option:
+        raise Misuse(f"two apps are named, {argument} and {option}; give APP or --app, not both")
+    return argument or option
 
 
 def complete(app: App, work: Awaitable[T]) -> T:
@@ -46,16 +70,18 @@ def complete(app: App, work: Awaitable[T]) -> T:
     return asyncio.run(closing())
 
 
-def _find(spec: str) -> App:
+def _find(spec: str, listed: Sequence[str] = ()) -> App:
     source, _, attribute = spec.rpartition(":")
     is_module = all(part.isidentifier() for part in source.split("."))
     if not attribute.isidentifier() or not (is_module or source.endswith(".py")):
         raise Misuse(f"APP must be {_FORMS}, not {spec!r}")
     sys.path.insert(0, str(Path.cwd()))
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import(source)
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_named(source)
         app = getattr(module, attribute, None)
         if isinstance(app, App):
+            for name in listed:
+                _import_listed(name)
             _ = app.operations  # imports what it includes
             return app
     except DulyError as error:
@@ -71,16 +97,23 @@ def _find(spec: str) -> App:
     raise Misuse(f"{spec} {problem}; {remedy}")
 
 
-def _import(name: str) -> ModuleType:
+def _import(name: str, missing: DulyError) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
-            raise Misuse(
-                f"there is no module {name}; run duly where it can be imported, or give its "
-                "path as file.py:attribute"
-            ) from None
+            raise missing from None
         raise
+
+
+def _import_named(name: str) -> ModuleType:
+    remedy = "run duly where it can be imported, or give its path as file.py:attribute"
+    return _import(name, Misuse(f"there is no module {name}; {remedy}"))
+
+
+def _import_listed(name: str) -> ModuleType:
+    problem = f"the manifest lists the module {name}, which cannot be found; run duly build"
+    return _import(name, manifest.ManifestError(problem))
 
 
 def _import_file(given: Path) -> ModuleType:

@@ -6,17 +6,17 @@ import logging
 import os
 import socket
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from duly.cli.lifetime import SUPERVISOR_FD, Lifetime
-from duly.cli.loading import load_app
+from duly.cli.loading import complete, either, load_app
 from duly.cli.options import AppArgument, AppOption, StoreOption
 from duly.cli.supervisor import MAX_PROCESSES, Supervisor
 from duly.engine.app import App
 from duly.engine.worker import GRACE, SLOTS, Worker
-from duly.model.errors import Misuse
 
 log = logging.getLogger("duly.worker")
 commands = typer.Typer()
@@ -24,6 +24,14 @@ commands = typer.Typer()
 Slots = Annotated[int, typer.Option(metavar="N", help="How many attempts run at once.")]
 Grace = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long running work may take to end on a stop.")
+]
+
+ManifestFile = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="Import only the modules that it lists, and refuse an app that differs.",
+    ),
 ]
 
 
@@ -35,13 +43,15 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Serve HTTP alone.")] = False,
     slots: Slots = SLOTS,
     grace: Grace = GRACE,
+    manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
 ) -> None:
     """Serve the app over HTTP, with a worker."""
     from duly.web import server
 
-    app = load_app(_either(target, spec), store)
+    app = load_app(either(target, spec), store, manifest_file=manifest)
+    complete(app, server.check_host(app, host))
     lifetime = Lifetime(grace)
     runner = app.worker(slots, grace=grace, on_stuck=lifetime.stuck)
 
@@ -80,13 +90,14 @@ def worker(
         ),
     ] = None,
     grace: Grace = GRACE,
+    manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
 ) -> None:
     """Run deferred operations."""
     supervising = SUPERVISOR_FD not in os.environ
     lifetime = Lifetime(grace)
-    app = load_app(_either(target, spec), store, required=True)
+    app = load_app(either(target, spec), store, required=True, manifest_file=manifest)
     runner = app.worker(slots, queues=queue, grace=grace, on_stuck=lifetime.stuck)
     if processes and supervising:
         raise typer.Exit(asyncio.run(_supervise(app, Supervisor(processes, grace))))
@@ -118,12 +129,6 @@ async def _working(runner: Worker) -> AsyncIterator[None]:
             runner.grace = 0
             raise
     log.info("worker stopped")
-
-
-def _either(argument: str | None, option: str | None) -> str | None:
-    if argument and option and argument != option:
-        raise Misuse(f"two apps are named, {argument} and {option}; give APP or --app, not both")
-    return argument or option
 
 
 def _url(sock: socket.socket) -> str:

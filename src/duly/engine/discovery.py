@@ -1,9 +1,33 @@
-"""Imports the modules that an app names in `include`."""
+"""Imports the modules that an app names in `include`, and tells which of them declare things."""
 
 import importlib
+import inspect
 import pkgutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from duly.model.errors import DeclarationError
+
+_listed: ContextVar[Sequence[str] | None] = ContextVar("listed", default=None)
+
+
+@contextmanager
+def only(modules: Sequence[str]) -> Iterator[None]:
+    """Within the block, `discover` searches nothing, and imports from among these modules."""
+    token = _listed.set(modules)
+    try:
+        yield
+    finally:
+        _listed.reset(token)
+
+
+def importing() -> str:
+    """Return the name of the module whose top level is running."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
 
 
 def discover(name: str) -> None:
@@ -12,6 +36,11 @@ def discover(name: str) -> None:
         raise DeclarationError(
             f'include takes full module names, such as "shop.jobs", not {name!r}'
         )
+    if (listed := _listed.get()) is not None:
+        for each in listed:
+            if f"{each}.".startswith(f"{name}."):
+                importlib.import_module(each)
+        return
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -64,7 +64,9 @@ class Sandbox:
 
     async def advance(self, duration: Duration) -> None:
         """Move the store's clock forward. Nothing runs until the next `drain`."""
-        await (await self._store()).advance_clock(round(to_seconds(duration, "duration") * SECOND))
+        store, micros = await self._store(), round(to_seconds(duration, "duration") * SECOND)
+        await self.app.schedules.step(await self.app.session())  # they count from before the jump
+        await store.advance_clock(micros)
 
     async def finish(self) -> None:
         """Drain, and jump the clock over every delay, retry wait and rate, until nothing is left."""

@@ -1,0 +1,195 @@
+"""Schedules: one operation for each tick of a cron expression, however many workers run."""
+
+import hmac
+import json
+import logging
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+from duly.engine.admit import prepare
+from duly.engine.operation import Operation
+from duly.engine.options import check_name
+from duly.engine.session import Session
+from duly.model.caller import LOCAL
+from duly.model.errors import DeclarationError, Misuse
+from duly.model.sensitive import SECRET_TYPES
+from duly.model.time import SECOND, rfc3339, to_datetime
+from duly.store.port import Document, Hint
+from duly.timing.cron import Cron
+
+if TYPE_CHECKING:
+    from duly.engine.app import App
+
+log = logging.getLogger("duly.schedule")
+
+MAX_SCHEDULES = 10_000
+_KIND = "schedule"
+# The store's clock may be set, or drift from this machine's, so a long wait is taken in parts.
+_LONGEST_WAIT = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """A checked declaration. `given` is what the user set in the value, the same in every process."""
+
+    operation: Operation[Any, Any]
+    text: str
+    given: Any
+    cron: Cron
+    overlap: bool
+    name: str | None
+
+    @property
+    def label(self) -> str:
+        """What it is called. Schedules without a name that differ only in value share a label."""
+        return self.name or f"{self.operation.name} at {self.cron.expression} {self.cron.zone}"
+
+    def definition(self, hash_key: bytes) -> str:
+        """A keyed hash of what it does and when, since the value may be sensitive."""
+        parts = [self.operation.name, self.cron.expression, self.cron.zone.key, self.given]
+        return hmac.digest(hash_key, json.dumps(parts, sort_keys=True).encode(), "sha256").hex()
+
+
+class Schedules:
+    """An app's schedules, and the chore that defers their ticks.
+
+    Each has a document that says up to when its ticks are done. It moves in the commit that
+    admits a tick, so of many workers one wins, and a lost reply is found out by reading it again.
+    """
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._labelled: dict[str, list[Schedule]] = {}
+        self._all: list[Schedule] = []
+        self._due = weakref.WeakKeyDictionary[Session, dict[Schedule, int]]()
+
+    def __iter__(self) -> Iterator[Schedule]:
+        return iter(self._all)
+
+    def add(
+        self,
+        operation: Operation[Any, Any],
+        value: object,
+        cron: str,
+        zone: str,
+        overlap: bool,
+        name: str | None,
+    ) -> None:
+        """Declare a schedule, or refuse it with the fix."""
+        if not isinstance(operation, Operation) or operation.app is not self._app:
+            raise DeclarationError(
+                "schedule takes a function that this app's @app.operation declares, and then its "
+                'value: app.schedule(report, Report(), cron="0 9 * * *")'
+            )
+        try:
+            schedule = _read(operation, value, cron, zone, overlap, name)
+            self._check_room(schedule)
+        except ValueError as error:
+            raise DeclarationError(f'the schedule of "{operation.name}": {error}') from None
+        if not self._all:
+            self._app.chores.append(self.step)
+        self._all.append(schedule)
+        self._labelled.setdefault(schedule.label, []).append(schedule)
+
+    async def step(self, session: Session) -> float:
+        """Defer what is due, and return the seconds until the next step. Idle, it reads the clock."""
+        dues = self._due.setdefault(session, {})
+        now = await session.store.now()
+        ripe = [schedule for schedule in self._all if dues.get(schedule, 0) <= now]
+        for schedule in ripe:
+            first = schedule not in dues
+            while (done := await self._catch_up(session, schedule, now // SECOND, first)) is None:
+                pass  # another worker moved the document
+            dues[schedule] = schedule.cron.after(done) * SECOND
+        if ripe:
+            return 0  # time has passed since the clock was read
+        return min([_LONGEST_WAIT, *((due - now) / SECOND for due in dues.values())])
+
+    async def _catch_up(
+        self, session: Session, schedule: Schedule, now: int, first: bool
+    ) -> int | None:
+        """Return the second up to which its ticks are done, or `None` after losing a race."""
+        store = session.store
+        name, definition = schedule.label, schedule.definition(store.hash_key)
+        if len(self._labelled[name]) > 1:
+            name = f"{name} {definition}"
+        found = await store.documents(_KIND, name)
+        defined, done = json.loads(found[0].body) if found else (None, now)
+
+        def moved(to: int) -> Document:
+            return Document(
+                _KIND, name, json.dumps([definition, to]), found[0].version if found else 0
+            )
+
+        # Only a first look counts as a change: during a deploy, old and new code take turns.
+        if not found or (first and defined != definition):
+            return max(done, now) if await store.write_document(moved(max(done, now))) else None
+        tick = schedule.cron.latest(done, now)
+        if tick is None:
+            return int(done)
+        admission = prepare(schedule.operation, schedule.text, LOCAL, store.hash_key)
+        if not schedule.overlap:
+            reference = hmac.digest(store.hash_key, f"schedule {name}".encode(), "sha256").hex()
+            admission = admission._replace(reference=reference)
+        refusals = await store.admit_with([admission], moved(tick))
+        if refusals is None:
+            return None
+        if refusals[0] is None:
+            session.hint(Hint.DUE)
+        else:
+            log.warning(
+                'the schedule "%s" skips its tick at %s, since operation %s has not ended; '
+                "overlap=True would run both",
+                schedule.label,
+                rfc3339(to_datetime(tick * SECOND)),
+                refusals[0].id,
+            )
+        return tick
+
+    def _check_room(self, new: Schedule) -> None:
+        if len(self._all) >= MAX_SCHEDULES:
+            raise Misuse(
+                f"an app has at most {MAX_SCHEDULES:,} schedules; let one defer the work of many"
+            )
+        for old in self._labelled.get(new.label, ()):
+            if new.name:
+                raise Misuse(f'the name "{new.name}" is used twice; give this one another')
+            if old.given == new.given:
+                raise Misuse("it is declared twice; remove one, or give each a name= to run both")
+
+
+def _read(
+    operation: Operation[Any, Any],
+    value: object,
+    cron: str,
+    zone: str,
+    overlap: bool,
+    name: str | None,
+) -> Schedule:
+    if operation.ephemeral:
+        raise Misuse("an ephemeral operation only runs inline; remove ephemeral=True")
+    if not isinstance(overlap, bool):
+        raise Misuse("overlap must be True or False")
+    model = operation.values.coerce(value)
+    text = operation.values.encode(model)
+    prepare(operation, text, LOCAL, b"")  # refuses now a value that serial_by cannot take
+    given = _settled(model.model_dump(exclude_unset=True, by_alias=False, warnings=False))
+    name = None if name is None else check_name(name, "name")
+    return Schedule(operation, text, given, Cron(cron, zone), overlap, name)
+
+
+def _settled(data: object) -> Any:
+    """Return data as JSON would have it, with sets in an order that no hash seed changes."""
+    if isinstance(data, SECRET_TYPES):
+        return _settled(data.get_secret_value())
+    if isinstance(data, dict):
+        return {str(_settled(key)): _settled(item) for key, item in data.items()}
+    if isinstance(data, set | frozenset):
+        return sorted(map(_settled, data), key=repr)
+    if isinstance(data, list | tuple):
+        return list(map(_settled, data))
+    return to_jsonable_python(data, bytes_mode="base64", fallback=lambda item: type(item).__name__)

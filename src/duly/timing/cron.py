@@ -1,0 +1,81 @@
+"""The ticks of a cron expression in a time zone, as whole seconds since 1970."""
+
+import bisect
+import difflib
+import time
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+MAX_LENGTH = 1000
+_FORM = 'minute, hour, day of month, month and day of week, such as "0 9 * * MON-FRI"'
+_SHORTHANDS = {
+    "@HOURLY": "0 * * * *",
+    "@DAILY": "0 0 * * *",
+    "@WEEKLY": "0 0 * * 0",
+    "@MONTHLY": "0 0 1 * *",
+    "@YEARLY": "0 0 1 1 *",
+}
+
+
+class Cron:
+    """Five fields, or six with seconds first. A bad one raises `ValueError`, which names the fix.
+
+    As in Debian's cron, a time of day ticks once when a clock change repeats it, and right after
+    the gap when one skips it. With `*` as its minute or hour, an expression follows real time.
+    """
+
+    def __init__(self, expression: str, zone: str) -> None:
+        if not isinstance(expression, str) or len(expression) > MAX_LENGTH:
+            raise ValueError(f"cron must be text of at most {MAX_LENGTH:,} characters: {_FORM}")
+        written = " ".join(expression.upper().split())
+        self.expression = _SHORTHANDS.get(written, written)
+        self.zone = _read_zone(zone)
+        self._time_of_day = not any(f.startswith("*") for f in self.expression.split()[-5:-3])
+        try:
+            self.after(int(time.time()))
+        except (CronSimError, TypeError) as error:  # TypeError: a step over L or #
+            problem = str(error).lower() if isinstance(error, CronSimError) else "bad step"
+            raise ValueError(f"cron {expression!r}: {problem}; give {_FORM}") from None
+        except StopIteration:
+            raise ValueError(f"cron {expression!r} never ticks; give a day that exists") from None
+
+    def after(self, instant: int) -> int:
+        """Return the first tick later than `instant`."""
+        start = datetime.fromtimestamp(instant, self.zone)
+        if self._time_of_day:  # cronsim's own care for clock changes leaves out six fields
+            ticks = map(self._place, CronSim(self.expression, start.replace(tzinfo=None)))
+        else:
+            ticks = map(datetime.timestamp, CronSim(self.expression, start))
+        return next(int(tick) for tick in ticks if tick > instant)
+
+    def latest(self, since: int, until: int) -> int | None:
+        """Return the last tick later than `since` and no later than `until`, if there is one."""
+        first = self.after(since)
+        if first > until:
+            return None
+        if self.after(first) > until:
+            return first
+        # The last tick is the first instant whose next tick is out of range.
+        return first + bisect.bisect_right(range(first, until), until, key=self.after)
+
+    def _place(self, wall: datetime) -> float:
+        while True:
+            instant = wall.replace(tzinfo=self.zone, fold=0).timestamp()
+            if datetime.fromtimestamp(instant, self.zone).replace(tzinfo=None) == wall:
+                return instant
+            wall = wall.replace(second=0) + timedelta(minutes=1)
+
+
+def _read_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        shown, known = str(name)[:60], sorted(available_timezones())
+    if not known:
+        raise ValueError("this system has no time zones; install them with pip install tzdata")
+    close = [zone for zone in known if f"/{zone}".lower().endswith(f"/{shown.lower()}")]
+    close = close or difflib.get_close_matches(shown, known, n=1)
+    hint = f'; did you mean "{close[0]}"?' if close else ', such as "Europe/Helsinki"'
+    raise ValueError(f"zone {shown!r} must be the text of an IANA name{hint}")
