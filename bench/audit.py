@@ -14,8 +14,8 @@ from bench.method import TEXT, alternate, isolated, on_uvloop, ratio_row, row, s
 from bench.server import running_server
 from duly import audit
 
-DEFERS = {64: 16_000, 1: 500}  # by the number of callers
-COUNT = 40_000
+DEFERS = {64: 12_800, 1: 500}  # by the number of callers
+COUNT = 24_000
 OVERDUE = 1_000_000
 DAY = 86_400
 

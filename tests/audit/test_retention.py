@@ -74,7 +74,7 @@ async def test_nothing_is_purged_without_a_period_or_without_confirm(local, sqli
 
 
 async def test_an_error_loses_its_message_with_the_journal_and_keeps_its_code(app):
-    handle = await raiser(app, duly.Reject("card.declined", "Ada's card")).defer(Job())
+    handle = await raiser(app, duly.Reject("card.declined", message="Ada's card")).defer(Job())
     await drain(app)
     await audit.purge(app, duly.Retention(journals=0), confirm=True)
     seen = await handle.inspect()
