@@ -242,6 +242,7 @@ def test_whatever_is_not_called_breaking_reads_what_was_stored(old, new):
 class Rich(BaseModel):
     size: Literal["s", "m", None]
     tree: tree(int | str)
+    note: str = Field(json_schema_extra={"required": True})
 
 
 def backwards(data):

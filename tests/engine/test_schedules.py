@@ -1,8 +1,9 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 import duly
 from duly.testing import Sandbox
@@ -231,6 +232,24 @@ def test_a_wrong_schedule_is_refused_at_import_with_the_fix(wrong, fix):
     app.schedule(report, Report(), cron="@daily", name="first")
     with pytest.raises(duly.DeclarationError, match=fix):
         app.schedule(**{"operation": report, "value": Report(), "cron": "@hourly"} | wrong)
+
+
+def test_a_value_is_the_same_whatever_its_defaults_come_to():
+    class Team(BaseModel, frozen=True):
+        name: str
+        run: UUID = Field(default_factory=uuid4)
+
+    class Teams(BaseModel):
+        teams: frozenset[Team]
+
+    app = duly.App()
+
+    @app.operation("teams")
+    def teams(value: Teams) -> None: ...
+
+    app.schedule(teams, Teams(teams={Team(name="a")}), cron="@daily")
+    with pytest.raises(duly.DeclarationError, match="declared twice"):
+        app.schedule(teams, Teams(teams={Team(name="a")}), cron="@daily")
 
 
 def test_an_ephemeral_operation_cannot_be_scheduled():

@@ -104,7 +104,7 @@ def read(path: Path) -> Manifest:
     """Load a manifest, however it was laid out or encoded since."""
     data = _load(path)
     version = data.get("duly_manifest") if isinstance(data, dict) else None
-    if not isinstance(version, int):
+    if not isinstance(version, int | float):
         raise ManifestError(f'{path} is no manifest, as it lacks "duly_manifest": 1; {_REBUILD}')
     if version > FORMAT:
         raise ManifestError(

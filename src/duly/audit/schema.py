@@ -1,13 +1,21 @@
 """The part of JSON Schema that says which stored JSON a model reads, in one normal form."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema, to_jsonable_python
+from pydantic_core import PydanticUseDefault, core_schema, to_jsonable_python
 
 _REF = "#/$defs/"
 
@@ -17,8 +25,8 @@ class Schema(BaseModel):
 
     model_config = ConfigDict(alias_generator=to_camel)
 
-    definitions: dict[str, "Schema"] = Field({}, alias="$defs")
-    ref: str | None = Field(None, alias="$ref")
+    definitions: dict[str, "Schema"] = Field(default={}, alias="$defs")
+    ref: str | None = Field(default=None, alias="$ref")
     any_of: list["Schema"] = []
     type: str | None = None
     enum: list[Any] | None = None
@@ -64,6 +72,15 @@ class Schema(BaseModel):
                 data["propertyNames"] = {"pattern": pattern, **data.get("propertyNames", {})}
                 data["additionalProperties"] = values
         return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _skip_misused(cls, data: Any, read: Callable[[Any], Any]) -> Any:
+        """`json_schema_extra` may put anything under a keyword, such as `required: true`."""
+        try:
+            return read(data)
+        except ValidationError:
+            raise PydanticUseDefault from None
 
     @model_validator(mode="after")
     def _sort(self) -> Self:

@@ -5,9 +5,10 @@ import json
 import logging
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from duly.engine.admit import prepare
@@ -86,7 +87,15 @@ class Schedules:
                 'value: app.schedule(report, Report(), cron="0 9 * * *")'
             )
         try:
-            schedule = _read(operation, value, cron, zone, overlap, name)
+            if operation.ephemeral:
+                raise Misuse("an ephemeral operation only runs inline; remove ephemeral=True")
+            if not isinstance(overlap, bool):
+                raise Misuse("overlap must be True or False")
+            model = operation.values.coerce(value)
+            text = operation.values.encode(model)
+            prepare(operation, text, LOCAL, b"")  # refuses now a value that serial_by cannot take
+            name = None if name is None else check_name(name, "name")
+            schedule = Schedule(operation, text, _given(model), Cron(cron, zone), overlap, name)
             self._check_room(schedule)
         except ValueError as error:
             raise DeclarationError(f'the schedule of "{operation.name}": {error}') from None
@@ -162,34 +171,20 @@ class Schedules:
                 raise Misuse("it is declared twice; remove one, or give each a name= to run both")
 
 
-def _read(
-    operation: Operation[Any, Any],
-    value: object,
-    cron: str,
-    zone: str,
-    overlap: bool,
-    name: str | None,
-) -> Schedule:
-    if operation.ephemeral:
-        raise Misuse("an ephemeral operation only runs inline; remove ephemeral=True")
-    if not isinstance(overlap, bool):
-        raise Misuse("overlap must be True or False")
-    model = operation.values.coerce(value)
-    text = operation.values.encode(model)
-    prepare(operation, text, LOCAL, b"")  # refuses now a value that serial_by cannot take
-    given = _settled(model.model_dump(exclude_unset=True, by_alias=False, warnings=False))
-    name = None if name is None else check_name(name, "name")
-    return Schedule(operation, text, given, Cron(cron, zone), overlap, name)
-
-
-def _settled(data: object) -> Any:
-    """Return data as JSON would have it, with sets in an order that no hash seed changes."""
+def _given(data: object) -> Any:
+    """Return it as JSON data, without what varies between processes: defaults, a set's order."""
+    if isinstance(data, RootModel):
+        return _given(data.root)
+    if isinstance(data, BaseModel):
+        return {name: _given(item) for name, item in data if name in data.model_fields_set}
+    if is_dataclass(data):
+        return {field.name: _given(getattr(data, field.name)) for field in fields(data)}
     if isinstance(data, SECRET_TYPES):
-        return _settled(data.get_secret_value())
+        return _given(data.get_secret_value())
     if isinstance(data, dict):
-        return {str(_settled(key)): _settled(item) for key, item in data.items()}
+        return {str(_given(key)): _given(item) for key, item in data.items()}
     if isinstance(data, set | frozenset):
-        return sorted(map(_settled, data), key=repr)
+        return sorted(map(_given, data), key=repr)
     if isinstance(data, list | tuple):
-        return list(map(_settled, data))
+        return list(map(_given, data))
     return to_jsonable_python(data, bytes_mode="base64", fallback=lambda item: type(item).__name__)
