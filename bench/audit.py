@@ -25,9 +25,10 @@ NewStore = Callable[[], AbstractContextManager[str]]
 async def defer_rates(store: str, keyed: bool, scale: float) -> dict[str, float]:
     """`defer` calls a second, by the number of callers."""
     app.store = store
+    keys = [str(uuid.uuid4()) for _ in range(2 * scaled(sum(DEFERS.values()), scale, 1000))]
 
     async def defer(n: int) -> None:
-        await noop.defer(Job(n=n, text=TEXT), key=str(uuid.uuid4()) if keyed else None)
+        await noop.defer(Job(n=n, text=TEXT), key=keys.pop() if keyed else None)
 
     async with app:
         return {

@@ -79,6 +79,8 @@ async def test_reading_a_journal_takes_an_auditor_and_is_recorded(app):
     handle = await doubler(app).defer(Job(), caller="ada")
     with pytest.raises(duly.Forbidden, match="auditor"):
         await handle.journal(caller="ada")
+    with pytest.raises(duly.NotFound):
+        await handle.journal(caller=duly.Caller("eve", "elsewhere", {"auditor"}))
     assert len(await handle.journal(caller=duly.Caller("eve", roles={"auditor"}))) == 1
     [entry] = await (await app.session()).store.audit_log(operation_id=handle.id)
     assert (entry.action, entry.actor) == ("journal.read", "eve")

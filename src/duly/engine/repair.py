@@ -77,6 +77,9 @@ async def replay(session: Session, letters: Sequence[Stored]) -> list[tuple[str,
                 letter.state,
             )
     payloads = await session.store.payloads([letter.id for letter in letters])
+    for letter in letters:
+        if letter.id not in payloads:
+            raise purged(letter.id, "everything")
     admissions = [
         Admission(
             replay_id,

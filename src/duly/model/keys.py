@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import hmac
 from collections import deque
 from collections.abc import Mapping
 from functools import lru_cache
@@ -17,7 +16,7 @@ from duly.model.sensitive import SECRET_TYPES
 
 MAX_LENGTH = 255
 _VERSION = "v1"
-_PLAIN = (str, int, bool, float, type(None))
+_PLAIN = frozenset({str, int, bool, float, type(None)})
 _VARIES = object()  # stands for a default that is made anew each time
 
 
@@ -52,7 +51,7 @@ def _digest(kind: str, type_name: str, caller: Caller, name: str) -> str:
 
 def fingerprint(value: BaseModel, hash_key: bytes) -> str:
     """Return a keyed hash that is equal for two requests for the same thing."""
-    return hmac.digest(hash_key, _write(_canonical(value)), "sha256")[:16].hex()
+    return hashlib.blake2b(_write(_canonical(value)), key=hash_key, digest_size=16).hexdigest()
 
 
 def _write(data: object) -> bytes:
@@ -69,7 +68,7 @@ def _canonical(data: Any) -> object:
     if isinstance(data, BaseModel):
         given, items = data.model_fields_set, vars(data)
         kept = {
-            name: _canonical(items[name])
+            name: items[name] if type(items[name]) in _PLAIN else _canonical(items[name])
             for name, default in _defaults(type(data))
             if name in items
             and items[name] != default

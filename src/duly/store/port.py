@@ -24,9 +24,10 @@ LAST_TRY = 4
 
 
 class Contended(StoreError):
-    """Part of a call met someone else's lock, and none of it was applied. Try its items apart."""
+    """Part of a call met someone else's lock, so send its items again, apart."""
 
     code = "store.contended"
+    repeat = False  # whether what it met is a row that is there already
 
 
 class Key(NamedTuple):

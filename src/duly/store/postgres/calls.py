@@ -13,7 +13,7 @@ from duly.store.sql.script import Script, Statement
 PATIENCE = "25ms"
 UPCOMING = "SELECT * FROM duly.upcoming($1::text[], $2::bigint, $3::int)"
 
-_NO_KEY = (None, None, None)
+NO_KEY = (None, None, None)
 # The types of each function's leading arguments, and of its columns.
 _FUNCTIONS = {
     "admit": (
@@ -73,7 +73,7 @@ def _admitting(
 ) -> Script[list[Refusal | None]]:
     refusals: list[Refusal | None] = [None] * len(admissions)
     *plain, keys = zip(*admissions, strict=True)
-    keyed = zip(*(key or _NO_KEY for key in keys), strict=True)
+    keyed = zip(*(key or NO_KEY for key in keys), strict=True)
     for place, verdict, holder in (yield _call("admit", [patience], [*plain, *keyed])):
         refusals[place] = Refusal(Verdict(verdict), holder)
     return refusals

@@ -4,7 +4,8 @@ from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.port import Contended
 
 # A lock timeout, a deadlock, a race within a statement, or a repeat that met its first call.
-_CONTENDED = ("55P03", "40P01", "40001", "23505")
+_UNIQUE = "23505"
+_CONTENDED = ("55P03", "40P01", "40001", _UNIQUE)
 _UNAVAILABLE = {
     "08": "check that the server is running, and its address",
     "53100": "free some disk space on the server",
@@ -32,7 +33,9 @@ def explain(error: BaseException, label: str = "the PostgreSQL store") -> StoreE
     code = sqlstate(error) or "08"
     cause = str(error).partition("\n")[0] or "no answer in time"
     if code in _CONTENDED:
-        return Contended(f"{label} met another transaction ({cause}); end that one, and try again")
+        met = Contended(f"{label} met another transaction ({cause}); end that one, and try again")
+        met.repeat = code == _UNIQUE
+        return met
     for kind, verb, remedies in (
         (StoreUnavailable, "is unavailable", _UNAVAILABLE),
         (StoreError, "refused", _REFUSED),

@@ -1,26 +1,43 @@
 -- The two commonest batches, as single statements that skip what the functions check.
--- {batch} is a row for each item.
+-- {batch} is a row for each item. Each returns the IDs that it leaves to the function.
 
 -- name: admit
--- No key, reference or lane, and not inline. A repeat fails on the primary key.
-WITH new AS MATERIALIZED (
+-- No reference or lane, and not inline. A repeat fails on the primary key.
+WITH batch AS MATERIALIZED (
     SELECT b.*, clock, here, CASE WHEN at IS NULL THEN clock + delay ELSE greatest(at, clock) END AS due
     FROM (SELECT duly.now() AS clock, pg_current_xact_id()::text::bigint AS here OFFSET 0) c, ({batch}) b
-), operations AS (
+), {gate}, operations AS (
     INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
                                  correlation_id, causation_id, value_view, value)
     SELECT id, clock, priority, false, type, queue, owner, roles,
            correlation_id, causation_id, value_view, value
-    FROM new
+    FROM judged WHERE applied
 ), queued AS (
-    INSERT INTO duly.pending (id, due, position, fence, sequence, attempt, rank, parked, state, type)
-    SELECT id, due, here, 0, 1, 0, priority, false, 'accepted', type FROM new
+    INSERT INTO duly.pending (id, due, position, fence, sequence, attempt, rank, parked, state, type, key)
+    SELECT id, due, here, 0, 1, 0, priority, false, 'accepted', type, digest FROM judged WHERE applied
+), records AS (
+    INSERT INTO duly.journal (operation_id, position, at, due, sequence, event)
+    SELECT id, here, clock, due, 1, 'operation.accepted' FROM judged WHERE applied
 )
-INSERT INTO duly.journal (operation_id, position, at, due, sequence, event)
-SELECT id, here, clock, due, 1, 'operation.accepted' FROM new
+SELECT id::text FROM judged WHERE NOT applied
+
+-- name: gate without keys
+judged AS NOT MATERIALIZED (SELECT *, true AS applied FROM batch)
+
+-- name: gate with keys
+keys AS (
+    INSERT INTO duly.keys (digest, fingerprint, operation_id, ttl)
+    SELECT digest, fingerprint, id, ttl FROM batch
+    WHERE digest IS NOT NULL AND (SELECT set_config('lock_timeout', {patience}, true)) IS NOT NULL
+    ORDER BY digest COLLATE "C"
+    ON CONFLICT DO NOTHING
+    RETURNING operation_id
+), judged AS MATERIALIZED (
+    SELECT *, digest IS NULL OR id IN (SELECT operation_id FROM keys) AS applied FROM batch
+)
 
 -- name: complete
--- Completions of operations without a key or a lane. It returns the IDs that it did not apply.
+-- Completions of operations without a lane.
 -- IS TRUE keeps each IN a hashed look-up, which no statistics can turn into a nested loop.
 WITH batch AS MATERIALIZED ({batch}), c AS MATERIALIZED (
     SELECT duly.now() AS clock, pg_current_xact_id()::text::bigint AS here,
@@ -29,8 +46,11 @@ WITH batch AS MATERIALIZED ({batch}), c AS MATERIALIZED (
     DELETE FROM duly.pending
     WHERE (SELECT here FROM c) > 0 AND id = ANY(ARRAY(SELECT id FROM batch))
       AND ((id, fence) IN (SELECT id, fence FROM batch)) IS TRUE
-      AND coalesce(lane, key) IS NULL
-    RETURNING id
+      AND lane IS NULL
+    RETURNING id, key
+), keys AS (
+    UPDATE duly.keys SET expires_at = (SELECT clock FROM c) + ttl
+    WHERE digest = ANY(ARRAY(SELECT key FROM ended WHERE key IS NOT NULL))
 ), judged AS MATERIALIZED (
     SELECT *, id IN (SELECT id FROM ended) AS applied FROM c, batch
 ), records AS (

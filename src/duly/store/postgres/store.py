@@ -131,10 +131,11 @@ class PostgresStore(SqlStore):
         return calls.settling(settlements, None)
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
-        if shortcut := shortcuts.admission(admissions):
-            with contextlib.suppress(Contended):  # a repeat, which the function recognises
-                await self.select(shortcut.sql, *shortcut.parameters)
-                return [None] * len(admissions)
+        try:
+            return await self._alone(lambda: shortcuts.admitting(admissions))
+        except Contended as error:
+            if not error.repeat:
+                raise
         return await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
@@ -185,7 +186,7 @@ class PostgresStore(SqlStore):
                 await self.select("SELECT pg_notify($1, $2)", channel(self.address), payload)
 
     async def _alone(self, script: Callable[[], Script[T]]) -> T:
-        """Run a script of one statement, which commits by itself and is safe to repeat."""
+        """Run a script whose statements each commit by themselves, and are safe to repeat."""
         return await self._pool.call(lambda connection: self._drive(script(), connection))
 
     async def _drive(self, script: Script[T], connection: Connection) -> T:
