@@ -74,7 +74,7 @@ def _lane(
     except Exception as error:  # its message may quote the value
         raise Misuse(
             f"{subject} raised {type(error).__name__}; it must return a key, or None, for every value"
-        ) from error
+        ) from None
     try:
         first, second = (lane(key, hash_key) for key in keys)
     except Misuse as error:

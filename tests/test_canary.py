@@ -1,0 +1,373 @@
+"""Plants secrets, drives every surface and error path, and searches all that comes out."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import traceback
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import httpx
+import pytest
+import typer
+
+import duly
+from duly.audit import Journal
+from duly.cli.program import program
+from tests.support import leaky
+from tests.support.backends import PostgresBackend, SqliteBackend
+from tests.support.postgres import PostgresServer
+from tests.support.processes import Processes
+from tests.support.waiting import PATIENCE, until
+
+FIELDS = {"card", "email", "address", "pin", "header"}
+NEVER_STORED = {"key", "token", "issued", "wish", "credential"}
+# "name" is personal data that nobody has marked: it may be shown until it is purged.
+KINDS = FIELDS | NEVER_STORED | {"outcome", "reference", "name"}
+S = {kind: hashlib.sha256(kind.encode()).hexdigest()[:24] for kind in KINDS}
+PAYMENT = {kind: S[kind] for kind in ("name", "card", "email", "address", "pin")} | {
+    "headers": {"Authorization": S["header"]}
+}
+WISH = {"note": S["wish"]}
+ENDINGS = {"reject": 400, "fail": 500, "raise": 500, "outcome": 500}
+REFUSALS = {"forbidden": 403, "authorize": 500}
+INVALID = [{"cents": S["card"]}, {"card": S["card"] + "?"}, {"pin": [S["pin"]]}, {"x": S["card"]}]
+
+
+class Scene:
+    """Collects everything that Duly puts out, and notes each secret that is not meant to be there."""
+
+    def __init__(self, folder, url):
+        self.folder, self.url = folder, url
+        self.secrets = dict(S)
+        self.tolerated = {"name"}
+        self.leaks, self.surprises = [], []
+        self.commands, self.requests = set(), []
+        self._room = asyncio.Semaphore(2)
+
+    def find(self, data):
+        """Either half of a secret counts, in any case."""
+        data = (data if isinstance(data, bytes) else data.encode()).lower()
+        return {
+            kind
+            for kind, secret in self.secrets.items()
+            if any(half.lower().encode() in data for half in (secret[:12], secret[12:]))
+        }
+
+    def check(self, where, text, shows=()):
+        found = self.find(text)
+        assert found >= set(shows), f"{where} lacks its own outcome: {text}"
+        if leaked := found - set(shows) - self.tolerated:
+            self.leaks.append(f"{sorted(leaked)} in {where}: {text[:600]}")
+
+    async def call(self, work, raises=None):
+        if raises is None:
+            result = await work
+            self.check("a result", repr(result))
+            return result
+        with pytest.raises(raises) as caught:
+            await work
+        error = caught.value
+        self.check(raises.__name__, "".join(traceback.format_exception(error)) + repr(vars(error)))
+        return error
+
+    async def cli(self, *words, code=0, shows=()):
+        self.commands |= {words[0], " ".join(words[:2])}
+        async with self._room:
+            done = await asyncio.to_thread(
+                subprocess.run,
+                [sys.executable, "-m", "duly", *words],
+                cwd=self.folder,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+            )
+        if done.returncode != code:
+            self.surprises.append(f"duly {words} exits with {done.returncode}: {done.stderr}")
+        self.check(f"stdout of duly {words[:2]}", done.stdout, shows)
+        self.check(f"stderr of duly {words[:2]}", done.stderr)
+        return done.stdout
+
+    async def http(self, status, request, shows=(), **options):
+        method, path = request.split()
+        self.requests.append(f"{method} {path.partition('?')[0]}")
+        answer = await self.client.request(method, path, **options)
+        if answer.status_code != status:
+            self.surprises.append(f"{request} answers {answer.status_code}: {answer.text}")
+        self.check(f"the answer to {request}", f"{answer.text} {answer.headers.raw}", shows)
+        return answer.json() if answer.content else None
+
+
+class SqliteFiles:
+    def __init__(self, folder, stack):
+        self.backend = SqliteBackend(folder)
+        self.server_log = ""
+
+    def files(self):
+        return list(self.backend.path.parent.glob("duly.db*"))
+
+    def rows(self):
+        with closing(sqlite3.connect(self.backend.path)) as connection:
+            return "\n".join(connection.iterdump())
+
+
+class PostgresFiles:
+    def __init__(self, folder, stack):
+        self.server = stack.enter_context(PostgresServer())
+        self.backend = PostgresBackend(self.server.url)
+
+    @property
+    def server_log(self):
+        return self.server.log.read_text()
+
+    def files(self):
+        self.backend.sql("CHECKPOINT")
+        return list((self.server.folder / "data").rglob("*"))
+
+    def rows(self):
+        tables = self.backend.sql(
+            "SELECT tablename FROM pg_tables WHERE schemaname = current_schema"
+        )
+        return repr([self.backend.sql(f"SELECT * FROM {name}") for (name,) in tables])
+
+
+@pytest.fixture(params=[SqliteFiles, PostgresFiles], ids=["sqlite", "postgres"])
+def database(request, tmp_path):
+    if request.param is PostgresFiles:
+        request.getfixturevalue("postgres_binaries")
+    with ExitStack() as stack:
+        yield request.param(tmp_path, stack)
+
+
+@pytest.fixture
+def scene(database, tmp_path, monkeypatch, caplog):
+    settings = {f"CANARY_{kind.upper()}": S[kind] for kind in ("outcome", "credential", "token")}
+    settings |= {"DULY_APP": f"{leaky.__name__}:app", "DULY_STORE": database.backend.url}
+    settings |= {"DULY_LOG": "debug", "PYTHONPATH": os.pathsep.join(sys.path)}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    caplog.set_level(logging.DEBUG, "duly")
+    return Scene(tmp_path, database.backend.url)
+
+
+async def drive_python(scene):
+    call, key, pay, later = scene.call, S["key"], leaky.pay, leaky.later
+    for _ in range(2):
+        assert (await pay.run(PAYMENT, key=key)).code == S["outcome"]
+        for how in ENDINGS:
+            await call(pay.run(PAYMENT | {"how": how}, key=key + how), duly.DulyError)
+    assert (await leaky.mint.run(WISH)).text == S["credential"]
+    for how in ENDINGS | REFUSALS:
+        await call(leaky.mint.run(WISH | {"how": how}), duly.DulyError)
+    for how in REFUSALS:
+        await call(later.defer(PAYMENT | {"how": how}), duly.DulyError)
+    for mistake in INVALID:
+        await call(pay.run(PAYMENT | mistake), duly.InvalidValue)
+    await call(leaky.mint.run(WISH | {"cents": S["wish"]}), duly.InvalidValue)
+    await call(pay.run(PAYMENT | {"cents": 1}, key=key), duly.KeyConflict)
+    for bad in (key + "\n", key * 20, key.encode()):
+        await call(pay.run(PAYMENT, key=bad), duly.Misuse)
+    await call(later.defer_many([PAYMENT] * 2, keys=[key]), duly.Misuse)
+    await call(later.defer(PAYMENT, reference=S["reference"] * 20), duly.Misuse)
+    await call(leaky.mint.run(WISH, key=key), duly.Misuse)
+    await call(leaky.mint.defer(WISH), duly.Misuse)
+    await call(leaky.serial.defer(PAYMENT), duly.Misuse)
+    waiting = await call(later.defer(PAYMENT, delay=3600, reference=S["reference"], key=key))
+    await call(later.defer(PAYMENT, reference=S["reference"]), duly.Duplicate)
+    await call(later.find(S["reference"]))
+    await call(waiting.reschedule(delay=7200))
+    dead = await later.defer(PAYMENT | {"how": "raise"})
+    await call(dead.result(PATIENCE), duly.Failed)
+    for read in (dead.status(), dead.inspect(), dead.journal(), leaky.app.search()):
+        await call(read)
+    return waiting.id, dead.id
+
+
+async def drive_http(scene):
+    http, keyed = scene.http, {"Idempotency-Key": S["key"]}
+    for _ in range(2):
+        await http(200, "POST /pay", ["outcome"], json=PAYMENT, headers=keyed)
+        done = await http(202, "POST /later", json=PAYMENT, headers=keyed)
+        for how, status in ENDINGS.items():
+            headers = {"Idempotency-Key": S["key"] + how, "Prefer": "wait=60"}
+            for path in ("/pay", "/later"):
+                await http(status, f"POST {path}", json=PAYMENT | {"how": how}, headers=headers)
+    await http(200, f"GET /operations/{done['id']}?wait=60", ["outcome"])
+    await http(409, f"DELETE /operations/{done['id']}")
+    await http(200, f"GET /cards/{S['card']}?email={S['email']}", ["outcome"])
+    await http(200, "POST /mint", ["credential"], json=WISH)
+    for how, status in (ENDINGS | REFUSALS).items():
+        await http(status, "POST /mint", json=WISH | {"how": how})
+    for how, status in REFUSALS.items():
+        await http(status, "POST /pay", json=PAYMENT | {"how": how})
+    for mistake in INVALID:
+        await http(422, "POST /pay", json=PAYMENT | mistake)
+    await http(500, "POST /hurry", json=PAYMENT | {"how": "hang"})
+    await http(422, "POST /mint", json=WISH | {"cents": S["wish"]})
+    await http(422, "POST /pay", json=PAYMENT | {"cents": 1}, headers=keyed)
+    await http(422, f"POST /pay?card={S['email']}", json=PAYMENT)
+    await http(400, "POST /pay", content=json.dumps(PAYMENT)[:-1])
+    await http(413, "POST /pay", json={"card": S["card"] * 50_000})
+    await http(400, "POST /pay", json=PAYMENT, headers={"Idempotency-Key": S["key"] * 20})
+    await http(400, "POST /mint", json=WISH, headers=keyed)
+    await http(400, f"GET /cards/{S['card']}", headers=keyed)
+    await http(405, f"PUT /cards/{S['card']}")
+    await http(404, f"GET /nowhere/{S['card']}?token={S['token']}")
+    await http(404, f"GET /operations/{S['key']}")
+    await http(422, f"GET /api/v1/operations?cursor={S['key']}")
+    real = scene.client.headers["Authorization"]
+    for wrong in (f"Bearer {S['token']}", f"Bearer duly_{S['token']}", f"{real}x"):
+        await http(401, "POST /pay", json=PAYMENT, headers={"Authorization": wrong})
+    await http(500, "POST /pay", headers={"Authorization": "", "X-Session": S["token"]})
+    slow = {"json": PAYMENT | {"how": "hang"}, "headers": {"Idempotency-Key": S["key"] + "slow"}}
+    first = asyncio.create_task(http(409, "POST /pay", **slow))
+    [running] = await until(lambda: leaky.app.search(type="pay", state="running"))
+    await http(409, "POST /pay", **slow)
+    await http(200, f"POST /api/v1/operations/{running.id}/cancel")
+    await first
+    [dead, *_] = await leaky.app.search(state="dead_lettered")
+    await http(201, f"POST /api/v1/operations/{dead.id}/replay")
+    return done["id"]
+
+
+async def drive_cli(scene, waiting, dead):
+    cli, key = scene.cli, S["key"] + "cli"
+
+    def value(base=PAYMENT, **more):
+        return "--value", json.dumps(base | more)
+
+    await cli("run", "pay", *value(), "--key", key, shows=["outcome"])
+    await asyncio.gather(
+        cli("run", "pay", *value(cents=1), "--key", key, code=1),
+        cli("run", "pay", *value(how="raise"), "--json", code=1),
+        cli("run", "pay", "--card", S["card"] + "?", "--cents", S["pin"], code=1),
+        cli("run", "pay", f"--crad={S['card']}", code=2),
+        cli("run", "pay", "--card", "4242", S["card"], code=2),
+        cli("run", "pay", "--value", json.dumps(PAYMENT)[:-1], code=1),
+        cli("run", "mint", *value(WISH), shows=["credential"]),
+        cli("run", "mint", *value(WISH, how="raise"), code=1),
+        cli("defer", "later", *value(), "--reference", S["reference"], code=1),
+        cli("defer", "later", *value(), "--key", key * 20, code=2),
+        cli("token", "revoke", scene.token[:-1], code=1),
+        cli("token", "list"),
+        cli("replay", dead),
+        cli("hold", "place", dead, "--reason", "a case"),
+        cli("observer", "replay", "broken", "--from-start"),
+        cli("migrate"),
+        cli("build"),
+    )
+    await asyncio.gather(cli("hold", "list"), cli("cancel", waiting))
+    await cli("hold", "release", dead)
+
+
+async def read_everything(scene, ids, status, code):
+    """Ask every query there is."""
+    for operation_id in ids:
+        await scene.http(status, f"GET /api/v1/operations/{operation_id}")
+        await scene.http(status, f"GET /api/v1/operations/{operation_id}/journal")
+    for path in ("/api/v1/operations?limit=1000", "/api/v1/audit", "/health", "/ready"):
+        await scene.http(200, f"GET {path}")
+    await asyncio.gather(
+        scene.cli("inspect", ids[0], code=code),
+        *(scene.cli(*words.split()) for words in ("list --json", "journal", "audit")),
+    )
+
+
+async def at_rest():
+    states = ("accepted", "retry_scheduled", "running")
+    if any([await leaky.app.search(state=state) for state in states]):
+        return False
+    return [it.name for it in await Journal(leaky.app).observers() if it.behind] == ["broken"]
+
+
+def command_names(group, prefix=""):
+    for name, command in group.commands.items():
+        nested = hasattr(command, "commands")
+        yield from command_names(command, f"{name} ") if nested else [prefix + name]
+
+
+async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, caplog):
+    roles = ("--role", "client", "--role", "operator", "--role", "auditor")
+    scene.token = (await scene.cli("token", "create", "ada", *roles)).strip()
+    scene.secrets["issued"] = scene.token.split("_", 2)[2]
+    headers = {"Authorization": f"Bearer {scene.token}"}
+    with Processes(scene.folder) as processes, leaky.app.using(scene.url):
+        server = processes.python("-m", "duly", "serve", "--port", "0", "--no-worker")
+        worker = processes.python("-m", "duly", "worker")
+        scene.commands |= {"serve", "worker"}
+        address = await until(lambda: re.search(r"http://127\S+", server.output), "the server")
+        scene.client = httpx.AsyncClient(
+            base_url=address[0], headers=headers, timeout=PATIENCE, trust_env=False
+        )
+        async with leaky.app, scene.client:
+            waiting, dead = await drive_python(scene)
+            done = await drive_http(scene)
+            await drive_cli(scene, waiting, dead)
+            await until(at_rest, "all work to end and be observed")
+            ids = [dead, *(it.id for it in await leaky.app.search(limit=1000) if it.id != dead)]
+            await read_everything(scene, ids, 200, 0)
+            await scene.cli("observer", "list")
+            document = await scene.http(200, "GET /openapi.json")
+            await worker.says('observer "broken" failed')
+            assert await worker.stop() == 0
+
+            # The search finds what is there: fields in the store, and unmarked data in exports.
+            on_disk = {kind for path in database.files() for kind in scene.find(content(path))}
+            assert on_disk >= FIELDS | {"outcome", "name"}
+            assert scene.find(database.rows()) >= FIELDS | {"outcome", "name"}
+            assert on_disk & NEVER_STORED == set()
+            observed = (scene.folder / "observed.jsonl").read_text()
+            assert "name" in scene.find(observed) & scene.find(worker.output)
+            for where, text in {
+                "the observer's file": observed,
+                "the manifest": (scene.folder / "duly.manifest.json").read_text(),
+                "the server's log": server.output,
+                "the worker's log": worker.output,
+                "this process's log": caplog.text,
+                "the database's log": database.server_log,
+            }.items():
+                for line in text.splitlines():
+                    scene.check(where, line)
+
+            scene.tolerated, logged = set(), len(server.output)
+            periods = ("--payloads", "--outcomes", "--journals", "--dead-letters")
+            await scene.cli("purge", *(f"{period}=0" for period in periods), "--confirm")
+            await read_everything(scene, ids, 410, 1)
+            await scene.http(410, f"GET /operations/{done}")
+            await scene.http(410, "POST /pay", json=PAYMENT, headers={"Idempotency-Key": S["key"]})
+            await scene.call(
+                leaky.pay.run(PAYMENT | {"how": "raise"}, key=S["key"] + "raise"), duly.Purged
+            )
+            await scene.cli("token", "revoke", scene.token.split("_")[1])
+            scene.check("the tables after the purge", database.rows())
+        assert await server.stop() == 0
+        scene.check("the server's log after the purge", server.output[logged:])
+
+    if faults := scene.leaks + scene.surprises:
+        pytest.fail("\n\n".join(faults), pytrace=False)
+    assert set(command_names(typer.main.get_command(program))) - scene.commands == set()
+    for path, methods in document["paths"].items():
+        for method in methods:
+            pattern = f"{method.upper()} {re.sub(r'{[^}]*}', '[^/]+', path)}"
+            assert any(re.fullmatch(pattern, made) for made in scene.requests), pattern
+
+
+def content(path):
+    """Another process reads it: closing a SQLite file in this one would drop this one's locks."""
+    if path.name.startswith("duly.db"):
+        return subprocess.run(["cat", path], capture_output=True).stdout
+    return Path(path).read_bytes() if path.is_file() else b""
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, lambda it: it[:12], lambda it: it[12:]])
+def test_the_search_reports_each_secret_also_in_part(spell):
+    scene = Scene(None, None)
+    for kind in KINDS - {"name"}:
+        scene.check("a log", f"x{spell(S[kind])}x")
+        assert scene.leaks.pop().startswith(f"['{kind}'] in a log")
