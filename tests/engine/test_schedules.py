@@ -182,13 +182,25 @@ async def test_a_tick_is_skipped_and_logged_while_the_last_is_unfinished(node, b
     assert len(await app.search()) == 2
 
 
-async def test_an_idle_schedule_only_reads_the_clock_and_wakes_at_its_tick(node, monkeypatch):
+async def test_an_idle_schedule_only_reads_the_clock_and_wakes_just_before_its_tick(
+    node, monkeypatch
+):
     app = await node()
     store = (await app.session()).store
     nearly = round((START.timestamp() + HOUR / 2 - 0.25) * 1e6)
     monkeypatch.setattr(type(store), "documents", None)
     monkeypatch.setattr(type(store), "now", lambda _: asyncio.sleep(0, nearly))
-    assert await step(app) == 0.25
+    assert await step(app) == 0.2
+
+
+async def test_a_tick_that_is_admitted_ahead_is_due_at_its_time(node, monkeypatch):
+    app = await node()
+    store = (await app.session()).store
+    tick = round(START.timestamp() + HOUR / 2) * 10**6
+    monkeypatch.setattr(type(store), "now", lambda _: asyncio.sleep(0, tick - 10_000))
+    await step(app)
+    [waiting] = await app.search()
+    assert (await store.read([waiting.id]))[waiting.id].due == tick
 
 
 def test_schedules_of_one_operation_each_fire_in_a_sandbox():

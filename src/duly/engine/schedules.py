@@ -31,6 +31,8 @@ MAX_SCHEDULES = 10_000
 _KIND = "schedule"
 # The store's clock may be set, or drift from this machine's, so a long wait is taken in parts.
 _LONGEST_WAIT = 1.0
+# A tick is admitted this far ahead, due at its time, so that the commit does not delay its start.
+_LEAD = SECOND // 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,18 +113,18 @@ class Schedules:
         ripe = [schedule for schedule in self._all if dues.get(schedule, 0) <= now]
         for schedule in ripe:
             first = schedule not in dues
-            while (done := await self._catch_up(session, schedule, now // SECOND, first)) is None:
+            while (done := await self._catch_up(session, schedule, now, first)) is None:
                 pass  # another worker moved the document
-            dues[schedule] = schedule.cron.after(done) * SECOND
+            dues[schedule] = schedule.cron.after(done) * SECOND - _LEAD
         if ripe:
             return 0  # time has passed since the clock was read
         return min([_LONGEST_WAIT, *((due - now) / SECOND for due in dues.values())])
 
     async def _catch_up(
-        self, session: Session, schedule: Schedule, now: int, first: bool
+        self, session: Session, schedule: Schedule, micros: int, first: bool
     ) -> int | None:
         """Return the second up to which its ticks are done, or `None` after losing a race."""
-        store = session.store
+        store, now, soon = session.store, micros // SECOND, (micros + _LEAD) // SECOND
         name, definition = schedule.label, schedule.definition(store.hash_key)
         if len(self._labelled[name]) > 1:
             name = f"{name} {definition}"
@@ -137,10 +139,12 @@ class Schedules:
         # Only a first look counts as a change: during a deploy, old and new code take turns.
         if not found or (first and defined != definition):
             return max(done, now) if await store.write_document(moved(max(done, now))) else None
-        tick = schedule.cron.latest(done, now)
+        tick = schedule.cron.latest(done, now) or schedule.cron.latest(done, soon)
         if tick is None:
             return int(done)
-        admission = prepare(schedule.operation, schedule.text, LOCAL, store.hash_key)
+        admission = prepare(
+            schedule.operation, schedule.text, LOCAL, store.hash_key, at=tick * SECOND
+        )
         if not schedule.overlap:
             reference = hmac.digest(store.hash_key, f"schedule {name}".encode(), "sha256").hex()
             admission = admission._replace(reference=reference)
@@ -148,7 +152,7 @@ class Schedules:
         if refusals is None:
             return None
         if refusals[0] is None:
-            session.hint(Hint.DUE)
+            session.hint(Hint.SOON if tick > now else Hint.DUE)
         else:
             log.warning(
                 'the schedule "%s" skips its tick at %s, since operation %s has not ended; '
