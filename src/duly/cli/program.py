@@ -1,5 +1,7 @@
 """Puts the groups of commands together."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -39,6 +41,8 @@ def _options(
 
 def main() -> None:
     """Run the command that `sys.argv` names, and exit with its code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, in an ASCII locale
     with explained():
         start_logging()
         program(prog_name="duly")
