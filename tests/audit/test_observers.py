@@ -162,7 +162,7 @@ async def test_a_torn_record_is_cut_off_and_other_text_is_kept(url, tmp_path, be
 
 
 STUCK = """
-import threading, duly, duly.audit, pydantic
+import asyncio, threading, duly, duly.audit, pydantic
 app = duly.App(lease=1000)
 
 class Job(pydantic.BaseModel):
@@ -173,6 +173,7 @@ async def job(value: Job) -> None: ...
 
 async def watch(record):
     if record.data["value"]["n"] == 2:
+        asyncio.get_running_loop().run_in_executor(None, threading.Event().wait)
         print("stuck at two", flush=True)
         threading.Event().wait()
 

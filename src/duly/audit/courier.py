@@ -7,11 +7,13 @@ import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from duly.audit import lines
 from duly.audit.feed import Observed
+from duly.engine.threads import run_in_thread
 
 Target: TypeAlias = Path | Callable[[Observed], object]
 
@@ -45,7 +47,8 @@ class Courier:
         self._rounds.put(None)
 
     def _serve(self) -> None:
-        with contextlib.closing(asyncio.Runner()) as runner:
+        with asyncio.Runner() as runner:
+            runner.get_loop().set_default_executor(_Daemons())
             while batch := self._rounds.get():
                 try:
                     self._deliver(batch, runner)
@@ -64,6 +67,13 @@ class Courier:
             elif inspect.isawaitable(result := target(records[0])):
                 runner.run(_wait_for(result))
             batch.reached = records[-1].cursor
+
+
+class _Daemons(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread` with threads that the process does not wait for at its exit."""
+
+    def submit(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return run_in_thread(lambda: job(*args, **kwargs))
 
 
 async def _wait_for(result: Awaitable[object]) -> None:
