@@ -207,10 +207,10 @@ def test_schedules_of_one_operation_each_fire_in_a_sandbox():
     app = duly.App()
     report, ran = declare(app)
     app.schedule(report, Report(team="a"), cron="@yearly")
-    app.schedule(report, Report(team="b"), cron="@yearly")
+    app.schedule(report, Report(team="b"), cron="@yearly", name="b")
     app.schedule(report, Report(team="b"), cron="0 0 1 7 *")
-    app.schedule(report, Report(team="c", password="one"), cron="@yearly")
-    app.schedule(report, Report(team="c", password="two"), cron="@yearly")
+    app.schedule(report, Report(team="c", password="one"), cron="@yearly", name="one")
+    app.schedule(report, Report(team="c", password="two"), cron="@yearly", name="two")
     for _ in range(2):  # each sandbox starts afresh
         ran.clear()
         with Sandbox(app) as sandbox:
@@ -235,6 +235,7 @@ def test_schedules_of_one_operation_each_fire_in_a_sandbox():
         ({"value": {"team": 1}}, "team: Input should be a valid string"),
         ({"operation": "report"}, "@app.operation"),
         ({"cron": "0 0 * * *"}, "declared twice"),
+        ({"cron": "@daily", "value": Report(team="other")}, "give each a name"),
     ],
 )
 def test_a_wrong_schedule_is_refused_at_import_with_the_fix(wrong, fix):
@@ -254,14 +255,16 @@ def test_a_value_is_the_same_whatever_its_defaults_come_to():
     class Teams(BaseModel):
         teams: frozenset[Team]
 
-    app = duly.App()
+    def definition():
+        app = duly.App()
 
-    @app.operation("teams")
-    def teams(value: Teams) -> None: ...
+        @app.operation("teams")
+        def teams(value: Teams) -> None: ...
 
-    app.schedule(teams, Teams(teams={Team(name="a")}), cron="@daily")
-    with pytest.raises(duly.DeclarationError, match="declared twice"):
         app.schedule(teams, Teams(teams={Team(name="a")}), cron="@daily")
+        return next(iter(app.schedules)).definition(b"key")
+
+    assert definition() == definition()
 
 
 def test_an_ephemeral_operation_cannot_be_scheduled():

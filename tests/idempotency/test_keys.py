@@ -3,6 +3,8 @@
 import asyncio
 import uuid
 from datetime import datetime
+from decimal import Decimal
+from typing import Literal
 
 import pytest
 from hypothesis import given
@@ -226,6 +228,34 @@ LINES = st.dictionaries(st.text(max_size=2), st.integers(0, 2), max_size=4)
 def test_fingerprints_are_equal_just_for_equal_values_in_any_order(one, other):
     assert same(Order(lines=one), Order(lines=dict(reversed(one.items()))))
     assert same(Order(lines=one), Order(lines=other)) == (one == other)
+
+
+def test_a_fingerprint_tells_the_members_of_a_union_apart():
+    class Freeze(BaseModel):
+        kind: Literal["freeze"] = "freeze"
+
+    class Close(BaseModel):
+        kind: Literal["close"] = "close"
+
+    class Change(BaseModel):
+        action: Freeze | Close
+
+    assert not same(Change(action=Freeze()), Change(action=Close()))
+
+
+@given(*[st.decimals(-20, 20, places=places) for places in (1, 3)])
+def test_a_fingerprint_follows_an_amount_and_not_its_spelling(one, other):
+    class Pay(BaseModel):
+        amount: Decimal
+
+    assert same(Pay(amount=one), Pay(amount=one * Decimal("1.00")))
+    assert same(Pay(amount=one), Pay(amount=one * 10)) == (one == 0)
+    assert same(Pay(amount=one), Pay(amount=other)) == (one == other)
+
+
+def test_a_fingerprint_follows_an_instant_and_not_its_zone():
+    assert same(Order(at="2030-01-01T00:00:00Z"), Order(at="2030-01-01T02:00:00+02:00"))
+    assert not same(Order(at="2030-01-01T00:00:00Z"), Order(at="2030-01-01T00:00:00+02:00"))
 
 
 def test_a_fingerprint_ignores_defaults_and_sees_secrets():

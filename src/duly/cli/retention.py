@@ -10,7 +10,7 @@ from duly.audit.retention import erase, purge
 from duly.cli.loading import complete, load_app
 from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
 from duly.cli.terminal import one_line, say, show_json
-from duly.cli.times import read_duration, spell
+from duly.cli.times import read_period, spell
 from duly.model.errors import Misuse
 from duly.model.ids import parse_id
 from duly.model.time import rfc3339
@@ -51,7 +51,7 @@ def purge_command(
         "dead_letters": dead_letters,
     }
     periods: dict[str, Any] = {
-        name: read_duration(text, f"--{name.replace('_', '-')}")
+        name: read_period(text, f"--{name.replace('_', '-')}")
         for name, text in flags.items()
         if text is not None
     }

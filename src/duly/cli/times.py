@@ -24,6 +24,13 @@ def read_duration(text: str, flag: str) -> float:
     return to_seconds(sum(float(n) * _UNITS[unit] for n, unit in _PART.findall(text)), flag)
 
 
+def read_period(text: str, flag: str) -> float:
+    """Read a retention period. A bare 30 might mean days, and is too costly to take for seconds."""
+    if re.fullmatch(_NUMBER, text) and float(text):
+        raise Misuse(f"{flag} needs a unit, such as {text}d for days or {text}h for hours")
+    return read_duration(text, flag)
+
+
 def read_instant(text: str, flag: str, or_else: str = "") -> datetime:
     """Read an RFC 3339 time, or a date, which begins at midnight UTC."""
     try:

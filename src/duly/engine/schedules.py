@@ -48,7 +48,7 @@ class Schedule:
 
     @property
     def label(self) -> str:
-        """What it is called. Schedules without a name that differ only in value share a label."""
+        """What tells it from the others, in every process and across deploys."""
         return self.name or f"{self.operation.name} at {self.cron.expression} {self.cron.zone}"
 
     def definition(self, hash_key: bytes) -> str:
@@ -66,7 +66,7 @@ class Schedules:
 
     def __init__(self, app: "App") -> None:
         self._app = app
-        self._labelled: dict[str, list[Schedule]] = {}
+        self._labels: set[str] = set()
         self._all: list[Schedule] = []
         self._due = weakref.WeakKeyDictionary[Session, dict[Schedule, int]]()
 
@@ -104,7 +104,7 @@ class Schedules:
         if not self._all:
             self._app.chores.append(self.step)
         self._all.append(schedule)
-        self._labelled.setdefault(schedule.label, []).append(schedule)
+        self._labels.add(schedule.label)
 
     async def step(self, session: Session) -> float:
         """Defer what is due, and return the seconds until the next step. Idle, it reads the clock."""
@@ -126,8 +126,6 @@ class Schedules:
         """Return the second up to which its ticks are done, or `None` after losing a race."""
         store, now, soon = session.store, micros // SECOND, (micros + _LEAD) // SECOND
         name, definition = schedule.label, schedule.definition(store.hash_key)
-        if len(self._labelled[name]) > 1:
-            name = f"{name} {definition}"
         found = await store.documents(_KIND, name)
         defined, done = json.loads(found[0].body) if found else (None, now)
 
@@ -168,11 +166,12 @@ class Schedules:
             raise Misuse(
                 f"an app has at most {MAX_SCHEDULES:,} schedules; let one defer the work of many"
             )
-        for old in self._labelled.get(new.label, ()):
-            if new.name:
-                raise Misuse(f'the name "{new.name}" is used twice; give this one another')
-            if old.given == new.given:
-                raise Misuse("it is declared twice; remove one, or give each a name= to run both")
+        if new.label in self._labels:
+            raise Misuse(
+                f'the name "{new.name}" is used twice; give this one another'
+                if new.name
+                else "it is declared twice for this cron and zone; to run both, give each a name="
+            )
 
 
 def _given(data: object) -> Any:

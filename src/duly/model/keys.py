@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 from collections import deque
 from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +15,7 @@ from pydantic_core import to_json
 from duly.model.caller import ANONYMOUS, Caller
 from duly.model.errors import Misuse
 from duly.model.sensitive import SECRET_TYPES
+from duly.model.time import to_micros
 
 MAX_LENGTH = 255
 _VERSION = "v1"
@@ -51,30 +54,36 @@ def _digest(kind: str, type_name: str, caller: Caller, name: str) -> str:
 
 def fingerprint(value: BaseModel, hash_key: bytes) -> str:
     """Return a keyed hash that is equal for two requests for the same thing."""
-    return hashlib.blake2b(_write(_canonical(value)), key=hash_key, digest_size=16).hexdigest()
+    return hashlib.blake2b(_write(_fields(value)), key=hash_key, digest_size=16).hexdigest()
 
 
 def _write(data: object) -> bytes:
     return to_json(data, bytes_mode="hex", inf_nan_mode="strings", serialize_unknown=True)
 
 
-def _canonical(data: Any) -> object:
-    """Order what has no order, and leave out defaults.
+def _fields(model: BaseModel) -> object:
+    """Defaults are left out, since one may be a fresh ID or the time, or new in this deploy."""
+    given, items = model.model_fields_set, vars(model)
+    kept = {
+        name: items[name] if type(items[name]) in _PLAIN else _canonical(items[name])
+        for name, default in _defaults(type(model))
+        if name in items and items[name] != default and (name in given or default is not _VARIES)
+    }
+    return [kept, _canonical(model.model_extra)] if model.model_extra else kept
 
-    So a repeat matches although a default is a fresh ID or the time, or a deploy has added a field.
-    """
+
+def _canonical(data: Any) -> object:
+    """Spell equal data alike, and order what has no order."""
     if type(data) in _PLAIN:
         return data
-    if isinstance(data, BaseModel):
-        given, items = data.model_fields_set, vars(data)
-        kept = {
-            name: items[name] if type(items[name]) in _PLAIN else _canonical(items[name])
-            for name, default in _defaults(type(data))
-            if name in items
-            and items[name] != default
-            and (name in given or default is not _VARIES)
-        }
-        return [kept, _canonical(data.model_extra)] if data.model_extra else kept
+    if isinstance(data, BaseModel):  # the name tells apart the members of a union
+        return [type(data).__name__, _fields(data)]
+    if isinstance(data, Decimal) and data.is_finite():
+        sign, digits, exponent = data.as_tuple()
+        text = "".join(map(str, digits)).rstrip("0")
+        return [sign, text, int(exponent) + len(digits)] if text else "0"
+    if isinstance(data, datetime) and data.utcoffset() is not None:
+        return to_micros(data, "a time")
     if isinstance(data, Mapping):
         return sorted(([_canonical(k), _canonical(v)] for k, v in data.items()), key=_write)
     if isinstance(data, set | frozenset):
@@ -84,7 +93,8 @@ def _canonical(data: Any) -> object:
     if isinstance(data, SECRET_TYPES):
         return _canonical(data.get_secret_value())
     if dataclasses.is_dataclass(data):
-        return {f.name: _canonical(getattr(data, f.name)) for f in dataclasses.fields(data)}
+        members = (_canonical(getattr(data, f.name)) for f in dataclasses.fields(data))
+        return [type(data).__name__, *members]
     return data
 
 
