@@ -5,10 +5,11 @@ BIN := .venv/bin
 ROUNDS ?= 100
 SEED ?= $(shell date +%s)
 
-.PHONY: run test drill lint bench lock
+.PHONY: run test drill lint bench lock proto
 
-run: .venv/run.installed  ## Serve the example app on SQLite
-	exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
+run: .venv/run.installed  ## Serve the example app on SQLite, and let it deliver to loopback
+	DULY_ALLOW_HOSTS="$${DULY_ALLOW_HOSTS-127.0.0.0/8,::1}" \
+		exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
 
 test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL or DULY_TEST_POSTGRES
 	$(BIN)/pytest -n 3 $(ARGS)
@@ -24,6 +25,9 @@ lint: .venv/dev.installed  ## Check style, types and layers
 
 bench: .venv/bench.installed  ## Measure Duly beside its peers
 	$(BIN)/python -m bench $(ARGS)
+
+proto: .venv/dev.installed  ## Generate the gRPC code again after a change to the .proto
+	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src --grpc_python_out=src duly/rpc/delivery.proto
 
 lock: $(BIN)/python  ## Pin the requirements again after a change to pyproject.toml
 	$(BIN)/pip install --quiet uv

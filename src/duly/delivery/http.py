@@ -1,0 +1,187 @@
+"""The HTTP sink: its settings, the request that they make, and what an answer means."""
+
+import base64
+import re
+import time
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from typing import Literal
+from urllib.parse import quote, unquote_to_bytes, urlsplit
+
+from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+from yarl import URL
+
+from duly.delivery.addresses import Denied, check_literal, literal
+from duly.delivery.signing import key_of, sign
+
+MAX_URL = 8192
+MAX_HEADERS = 64
+MAX_HEADER_BYTES = 16 * 1024
+MAX_TIMEOUT = 30
+MAX_RETRY_AFTER = 3600.0
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+# A name's last label is never a number. aiohttp would dial such a host without the resolver.
+_HOST_NAME = re.compile(r"(?=.{1,254}$)([\w-]{1,63}\.)*(?!\d+\.?$)[\w-]{1,63}\.?", re.ASCII)
+_URL_MARKS = "%/?:@!$&'()*+,;=[]"
+_RESERVED = frozenset(
+    {"host", "content-length", "transfer-encoding", "trailer", "te", "expect", "upgrade"}
+    | {"connection", "keep-alive", "proxy-connection", "proxy-authorization"}
+    | {"webhook-id", "webhook-timestamp", "webhook-signature"}
+)
+
+
+class HttpSink(Sink):
+    """Sends the payload to a URL. Only a 2xx answer counts as delivered.
+
+    With a `secret`, each request is signed as Standard Webhooks specifies. Give a list of
+    two while a secret rotates, and the request carries both signatures.
+    """
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    type: Literal["http"] = "http"
+    url: str = Field(max_length=MAX_URL, repr=False)
+    method: Literal["POST", "PUT", "PATCH"] = "POST"
+    headers: dict[str, str] = Field(default_factory=dict, max_length=MAX_HEADERS, repr=False)
+    timeout_seconds: float = Field(default=5, gt=0, le=MAX_TIMEOUT, strict=True)
+    secret: str | list[str] | None = Field(default=None, repr=False)
+
+    @field_validator("url")
+    @classmethod
+    def _is_dialable(cls, url: str) -> str:
+        _target(url)
+        return url
+
+    @field_validator("headers")
+    @classmethod
+    def _are_sendable(cls, headers: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        if sum(len(name) + len(value) for name, value in headers.items()) > MAX_HEADER_BYTES:
+            raise ValueError(f"headers may take {MAX_HEADER_BYTES:,} bytes in all")
+        url = info.data.get("url")
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError("a header's name may hold no line break, space or separator")
+            if name.lower() in _RESERVED:
+                raise ValueError(f"the header {name} is reserved; leave it out")
+            if not _HEADER_VALUE.fullmatch(value):
+                raise ValueError(f"the value of {name} must be printable ASCII, with no line break")
+            if name.lower() == "authorization" and url and _target(url).authorization:
+                raise ValueError("give credentials in the URL or in Authorization, not in both")
+        return headers
+
+    @field_validator("secret", mode="before")
+    @classmethod
+    def _are_keys(cls, secret: object) -> object:
+        if secret is not None:
+            secrets = secret if isinstance(secret, list) else [secret]
+            if len(secrets) not in (1, 2) or not all(isinstance(one, str) for one in secrets):
+                raise ValueError("give one secret, or a list of two while it rotates")
+            for one in secrets:
+                key_of(one)
+        return secret
+
+    async def check(self) -> None:
+        try:
+            check_literal(_target(self.url).host)
+        except Denied as denied:
+            raise Unfit("url", str(denied)) from None
+
+    def receiver(self) -> str:
+        return _target(self.url).origin
+
+    def shown(self) -> str:
+        target = _target(self.url)
+        return f"{self.method} {target.origin}{target.url.raw_path}"
+
+    async def send(self, parcel: Parcel, shared: Shared) -> int:
+        from duly.delivery import pool  # aiohttp is slow to import, and many apps send nothing
+
+        target = _target(self.url)
+        headers = self._headers_for(parcel, target)
+        session = await shared.get("http", pool.connect)
+        status, retry_after = await pool.exchange(
+            session, self.method, target.url, headers, parcel.body, self.timeout_seconds
+        )
+        if 200 <= status < 300:
+            return status
+        raise _refusal(status, retry_after)
+
+    def _headers_for(self, parcel: Parcel, target: "_Target") -> dict[str, str]:
+        now = str(int(time.time()))
+        headers = {"webhook-id": parcel.message_id, "webhook-timestamp": now, **self.headers}
+        if "content-type" not in map(str.lower, self.headers):
+            kind = "application/json" if parcel.is_json else "application/octet-stream"
+            headers["Content-Type"] = kind
+        if target.authorization:
+            headers["Authorization"] = target.authorization
+        if self.secret:
+            secrets = [self.secret] if isinstance(self.secret, str) else self.secret
+            headers["webhook-signature"] = sign(secrets, parcel.message_id, now, parcel.body)
+        return headers
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    url: URL
+    host: str
+    origin: str
+    authorization: str | None
+
+
+@lru_cache(maxsize=512)
+def _target(text: str) -> _Target:
+    try:
+        return _parse(text)
+    except ValueError:  # a parser's message may quote the URL
+        raise ValueError(
+            "give an http:// or https:// URL with a valid host and port, and no spaces"
+        ) from None
+
+
+def _parse(text: str) -> _Target:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or parts.port == 0 or not parts.hostname:
+        raise ValueError
+    if " " in text or "\\" in parts.netloc or not text.isprintable():
+        raise ValueError
+    address = literal(parts.hostname)
+    origin = URL.build(scheme=parts.scheme, host=str(address or parts.hostname), port=parts.port)
+    host = origin.raw_host or ""
+    if not address and not _HOST_NAME.fullmatch(host):
+        raise ValueError
+    # Escapes stay as they were given, since a presigned URL breaks when they change.
+    path, query = quote(parts.path or "/", _URL_MARKS), quote(parts.query, _URL_MARKS)
+    url = URL(f"{origin}{path}?{query}" if query else f"{origin}{path}", encoded=True)
+    authorization = None
+    if parts.username or parts.password:
+        pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        authorization = f"Basic {base64.b64encode(pair).decode()}"
+    return _Target(url, host, str(origin), authorization)
+
+
+def _refusal(status: int, retry_after: str | None) -> Undelivered:
+    code, message = f"http.{status}", f"the receiver answered {status}"
+    if status in (408, 429) or 500 <= status < 600:
+        return Undelivered(code, message, retry=True, wait=_wait(retry_after))
+    if 300 <= status < 400:
+        message += "; redirects are not followed, so give the final URL"
+    return Undelivered(code, message, retry=False)
+
+
+def _wait(retry_after: str | None) -> float | None:
+    """The seconds that `Retry-After` asks for. None leaves the wait to the retry policy."""
+    text = (retry_after or "").strip()
+    try:
+        if text.isdecimal():
+            seconds = float(text)
+        else:
+            date = parsedate_to_datetime(text)
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
+    return min(seconds, MAX_RETRY_AFTER) if seconds > 0 else None
