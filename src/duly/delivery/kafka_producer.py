@@ -1,0 +1,130 @@
+"""A reused Kafka producer: when it connects, how long it waits, and what its errors mean."""
+
+import asyncio
+import ssl
+from dataclasses import dataclass, field
+from typing import Self
+
+from aiokafka import AIOKafkaProducer, errors
+from duly.delivery.sinks import Undelivered
+
+from duly.delivery.addresses import Denied
+from duly.delivery.kafka_dialling import DIALLER, Dialler
+
+CLOSING = 2.0  # seconds; every attempt has ended by then, so nothing waits on what is unsent
+_SIGN_IN = (
+    errors.SaslAuthenticationFailed,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+)
+_UNREACHABLE = (errors.KafkaConnectionError, errors.NodeNotReadyError, OSError)
+_SLOW = (TimeoutError, errors.KafkaTimeoutError, errors.RequestTimedOutError)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What sinks must agree on to share a producer."""
+
+    servers: tuple[str, ...]
+    timeout: float
+    tls: bool
+    authority: str | None = field(repr=False)
+    login: tuple[str, str, str] | None = field(repr=False)
+
+
+class Producer:
+    """Connects at the first write, and afresh once the brokers that it knows are lost."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._dialler = Dialler()
+        self._starting = asyncio.Lock()
+        self._started: AIOKafkaProducer | None = None
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._started is not None:
+            self._retire(self._started)
+        if self._stopping:
+            _done, late = await asyncio.wait(self._stopping, timeout=CLOSING)
+            for task in late:
+                task.cancel()
+
+    async def write(
+        self, topic: str, key: bytes | None, value: bytes, headers: list[tuple[str, bytes]]
+    ) -> None:
+        """Return once all in-sync replicas have the record, or raise `Undelivered`."""
+        producer, earlier = None, self._dialler.fault
+        token = DIALLER.set(self._dialler)
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                producer = await self._connected()
+                await producer.send_and_wait(topic, value, key, headers=headers)
+        except (errors.KafkaError, OSError) as error:
+            fault = None if self._dialler.fault is earlier else self._dialler.fault
+            if fault is not None and producer is not None and producer is self._started:
+                self._retire(producer)  # aiokafka never goes back to the bootstrap servers
+            raise _explain(error, fault) from None
+        finally:
+            DIALLER.reset(token)
+
+    async def _connected(self) -> AIOKafkaProducer:
+        async with self._starting:
+            if self._started is None:
+                producer = await self._build()
+                try:
+                    await producer.start()
+                except BaseException:
+                    self._retire(producer)
+                    raise
+                self._started = producer
+            return self._started
+
+    async def _build(self) -> AIOKafkaProducer:
+        settings, context = self._settings, None
+        if settings.tls:
+            context = await asyncio.to_thread(ssl.create_default_context, cadata=settings.authority)
+        mechanism, username, password = settings.login or ("PLAIN", None, None)
+        transport = "SSL" if settings.tls else "PLAINTEXT"
+        return AIOKafkaProducer(
+            bootstrap_servers=list(settings.servers),
+            client_id="duly",
+            acks="all",
+            # Half, which leaves time to turn from a silent server to another.
+            request_timeout_ms=int(settings.timeout * 500),
+            security_protocol=f"SASL_{transport}" if settings.login else transport,
+            ssl_context=context,
+            sasl_mechanism=mechanism,
+            sasl_plain_username=username,
+            sasl_plain_password=password,
+        )
+
+    def _retire(self, producer: AIOKafkaProducer) -> None:
+        self._started = None
+        task = asyncio.create_task(producer.stop())
+        self._stopping.add(task)
+        task.add_done_callback(self._stopping.discard)
+
+
+def _explain(error: Exception, fault: Exception | None) -> Undelivered:
+    """Name a failure without quoting the broker. `fault` is why a connection failed meanwhile."""
+    name = type(error).__name__
+    if isinstance(error, errors.BrokerResponseError) and not error.retriable:
+        # An unknown topic may yet be created, and an unknown error is the broker's own fault.
+        passing = isinstance(error, errors.UnknownTopicOrPartitionError | errors.UnknownError)
+        if not passing:
+            return Undelivered("kafka.refused", name, retry=False)
+    if isinstance(fault, Denied):
+        return Undelivered("kafka.denied", str(fault), retry=False)
+    if isinstance(fault, _SIGN_IN):
+        return Undelivered("kafka.authentication", "check the destination's sasl", retry=False)
+    if isinstance(fault, ssl.SSLError):
+        return Undelivered("kafka.tls", "check the destination's tls and tls_ca", retry=True)
+    if isinstance(fault or error, _SLOW):
+        return Undelivered("kafka.timeout", "no acknowledgement in time", retry=True)
+    if fault is not None or isinstance(error, _UNREACHABLE):
+        return Undelivered("kafka.unreachable", "no connection to a broker", retry=True)
+    return Undelivered("kafka.unavailable", name, retry=True)
