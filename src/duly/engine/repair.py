@@ -1,6 +1,6 @@
 """What callers and operators do to an existing operation: cancel, reschedule and replay."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 
 from duly.engine import settle
 from duly.engine.admit import admit
@@ -9,7 +9,7 @@ from duly.model.caller import Caller
 from duly.model.errors import NotFound, Purged, WrongState
 from duly.model.ids import new_ids
 from duly.model.retry import Decision
-from duly.model.states import UNFINISHED, WAITING, State
+from duly.model.states import MESSAGE_TYPE, UNFINISHED, WAITING, State
 from duly.model.time import SECOND, rfc3339, to_datetime
 from duly.store.port import Admission, Key, Query, Stored
 
@@ -37,11 +37,11 @@ def missing(operation_id: str) -> NotFound:
     return NotFound(f"there is no operation {operation_id}; check the ID, and the store")
 
 
-async def cancel(
-    session: Session, operation_id: str, by: Caller, accept: frozenset[State] = UNFINISHED
-) -> State:
-    """Cancel an operation that is in one of the states to `accept`, and return its state."""
-    while (stored := await read(session, operation_id)).state in accept:
+async def cancel(session: Session, operation_id: str, by: Caller) -> State:
+    """Cancel an operation if its state allows, and return its state."""
+    while (stored := await read(session, operation_id)).state in (
+        WAITING if stored.type == MESSAGE_TYPE else UNFINISHED
+    ):
         # The fence refuses this if the operation has moved since the read.
         if await session.settlements.submit([settle.cancelled(stored, by.id)], 0) == [True]:
             for attempt in list(session.heartbeat.attempts):
@@ -68,18 +68,20 @@ async def reschedule(
     )
 
 
-async def replay(session: Session, letters: Sequence[Stored]) -> list[tuple[str, bool]]:
+async def replay(
+    session: Session, letters: Sequence[Stored], accept: Container[State] = (State.DEAD_LETTERED,)
+) -> list[tuple[str, bool]]:
     """Admit a replay of each dead letter. Return its ID, and whether it had been admitted before."""
     for letter in letters:
-        if letter.state is not State.DEAD_LETTERED:
+        if letter.state not in accept:
             raise WrongState(
                 f"operation {letter.id} is {letter.state}; only a dead letter can be replayed",
                 letter.state,
             )
     payloads = await session.store.payloads([letter.id for letter in letters])
     for letter in letters:
-        if letter.id not in payloads:
-            raise purged(letter.id, "everything")
+        if letter.id not in payloads or payloads[letter.id].value is None:
+            raise purged(letter.id, "its value")
     admissions = [
         Admission(
             replay_id,

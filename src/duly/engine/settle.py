@@ -12,7 +12,7 @@ from duly.model.failure import describe, format_traceback, wordless
 from duly.model.projection import leaves
 from duly.model.retry import MAX_LOSSES, Decision, after_error, after_loss, is_last_try
 from duly.model.scrub import printable
-from duly.model.signals import Reject
+from duly.model.signals import Postponed, Reject, RetryAfter, Setback
 from duly.model.states import TRANSITIONS, Event, State
 from duly.model.time import SECOND
 from duly.store.port import LAST_TRY, Claim, Settlement, Stored
@@ -51,6 +51,14 @@ def raised(
     operation: "Operation[Any, Any]", claim: Claim, exception: BaseException, hash_key: bytes
 ) -> Settlement:
     """The handler raised, or ran out of time."""
+    if isinstance(exception, Postponed):
+        later = Decision(State.RETRY_SCHEDULED, claim.failures, wait=exception.delay)
+        return moved(claim, later)._replace(data=dumps({"reason": "postponed"}))
+    if isinstance(exception, Setback):
+        cause = exception if exception.wait is None else RetryAfter(exception.wait)
+        decision = after_error(exception.retry, cause, claim.failures, random.random())
+        error = Error(exception.code, exception.message)
+        return _decided(operation, claim, decision, error, hash_key, Event.ATTEMPT_FAILED)
     secrets = operation.values.secrets(claim.value, claim.value_view)
     if isinstance(exception, Forbidden):
         exception = Reject(exception.code, "forbidden", message=str(exception))

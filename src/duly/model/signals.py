@@ -1,9 +1,12 @@
 """What a handler raises to choose how its attempt ends."""
 
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from duly.model.errors import Misuse, RejectionKind
 from duly.model.time import Duration, to_seconds
+
+if TYPE_CHECKING:
+    from duly.model.retry import Retry
 
 
 class Reject(Exception):
@@ -37,3 +40,24 @@ class RetryAfter(Exception):
         self.delay = to_seconds(delay, "delay")
         self.counts = counts
         super().__init__(self.delay)
+
+
+class Postponed(RetryAfter):
+    """For Duly's own handlers: nothing was tried, so nothing failed and no retry is spent."""
+
+    def __init__(self, delay: Duration) -> None:
+        super().__init__(delay, counts=False)
+
+
+class Setback(Exception):
+    """For Duly's own handlers: a failure that is safe to show, under a `retry` of its own.
+
+    Without `retry` the operation fails. `wait`, if given, replaces the policy's.
+    """
+
+    def __init__(self, code: str, message: str, retry: "Retry | None", wait: float | None) -> None:
+        super().__init__(code)
+        self.code = code
+        self.message = message
+        self.retry = retry
+        self.wait = wait

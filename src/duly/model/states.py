@@ -37,6 +37,10 @@ class Event(StrEnum):
     CANCELLED = "operation.cancelled"
 
 
+# The built-in type of a delayed delivery. One that is being sent cannot be taken back, so on every
+# surface, with or without the app, it can be cancelled only while it waits.
+MESSAGE_TYPE = "duly.message"
+
 # Every move there is, with the event that records it.
 TRANSITIONS: dict[tuple[State, State], Event] = {
     (State.ACCEPTED, State.ACCEPTED): Event.RESCHEDULED,

@@ -189,6 +189,7 @@ class Query:
     correlation_id: str | None = None
     owner: str | None = None
     tenant: str | None = None
+    shows: Sequence[str] = ()  # texts that the projected value must hold
     after: str | None = None
     limit: int = 100
 

@@ -51,6 +51,7 @@ def search_statement(query: Query) -> Statement:
         ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
         ("o.owner = $", query.owner),
         ("substr(o.owner, length(o.owner) - length($) + 1) = $", tenant),
+        *(("replace(o.value_view, $, '') <> o.value_view", text) for text in query.shows),
         (f"{walked}.id < $", query.after),
     ):
         if given is not None:

@@ -1,0 +1,19 @@
+"""Delayed delivery: hand Duly a message, and it reaches its sink at the appointed time."""
+
+from duly.delivery.messages import Message, MessageState, MessageStatus, NotPending, Receipt
+from duly.delivery.service import Delivery
+from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
+
+__all__ = [
+    "Delivery",
+    "Message",
+    "MessageState",
+    "MessageStatus",
+    "NotPending",
+    "Parcel",
+    "Receipt",
+    "Shared",
+    "Sink",
+    "Undelivered",
+    "Unfit",
+]

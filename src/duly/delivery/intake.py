@@ -1,0 +1,143 @@
+"""Checks what is submitted, with every violation, and makes the envelopes to store."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from duly.delivery.messages import MAX_BATCH, SUBJECT, Envelope, Message, Move
+from duly.delivery.sinks import Sink, Unfit
+from duly.model.codec import MAX_VIOLATIONS, Codec, violations
+from duly.model.errors import InvalidValue, MalformedValue, ValueTooLarge, Violation
+from duly.model.projection import leaves
+
+if TYPE_CHECKING:
+    from duly.delivery.service import Delivery
+
+M = TypeVar("M", bound=Move)
+
+MAX_SETTINGS = 64 * 1024
+
+
+def parse(raw: bytes) -> Message:
+    """Read a message's JSON."""
+    try:
+        data = from_json(raw, allow_inf_nan=False)
+    except ValueError as error:
+        raise MalformedValue(
+            SUBJECT, [Violation("", "json_invalid", f"is not JSON: {error}")]
+        ) from None
+    return checked(Message, data)
+
+
+def checked(model: type[M], given: object) -> M:
+    """Return a message or a move whose fields fit, alone and together."""
+    try:
+        value = model.model_validate(given)
+    except ValidationError as error:
+        found = [_tidy(violation) for violation in violations(error)]
+    else:
+        if not (found := value.problems()):
+            return value
+    raise InvalidValue(SUBJECT, list(dict.fromkeys(found)))
+
+
+def _tidy(violation: Violation) -> Violation:
+    if violation.field.startswith("sink."):  # the members of its union, which users never name
+        return Violation("sink", "dict_type", "must be an object with a type")
+    return violation
+
+
+@lru_cache
+def _codec(kind: type[Sink]) -> Codec[Sink]:
+    return Codec(kind, "the sink")
+
+
+async def read_sink(kinds: Mapping[str, type[Sink]], data: object, inline: bool) -> Sink:
+    """Validate and check a sink's settings."""
+    name = data.get("type") if isinstance(data, Mapping) else getattr(data, "type", None)
+    if not isinstance(name, str) or name not in kinds:
+        raise _unfit([Violation("type", "unknown", f"must be one of {', '.join(sorted(kinds))}")])
+    try:
+        sink = kinds[name].model_validate(data)
+    except ValidationError as error:
+        raise _unfit(violations(error, (text for text in leaves(data) if len(text) >= 8))) from None
+    if inline:
+        fields, remedy = type(sink).model_fields, "can be set only through a destination"
+        barred = [f for f in sorted(sink.destination_only) if getattr(sink, f) != fields[f].default]
+        if barred := [field for field in barred if field in sink.model_fields_set]:
+            raise _unfit([Violation(field, "destination_only", remedy) for field in barred])
+    try:
+        await sink.check()
+    except Unfit as error:
+        raise _unfit([Violation(error.field, "unfit", error.message)]) from None
+    return sink
+
+
+def _unfit(found: Sequence[Violation], within: str = "sink") -> InvalidValue:
+    nested = [Violation(f"{within}.{v.field}".rstrip("."), v.code, v.message) for v in found]
+    return InvalidValue(SUBJECT, nested)
+
+
+async def seal(delivery: "Delivery", given: Message | Mapping[str, Any]) -> Envelope:
+    """Return what is stored for a message."""
+    message = checked(Message, given)
+    body, settings = message.body(), None
+    if message.sink is not None:
+        sink = await delivery.read_sink(message.sink, inline=True)
+        try:
+            settings = _codec(type(sink)).encode(sink)
+        except InvalidValue as error:
+            raise _unfit(error.violations) from None
+        if len(settings) > MAX_SETTINGS:
+            raise _unfit([Violation("", "too_large", "its settings are over the limit of 64 KiB")])
+    elif found := await delivery.destinations.get(message.destination or ""):
+        sink = found
+    else:
+        remedy = "there is none of this name; an operator adds one with `duly destination add`"
+        raise InvalidValue(SUBJECT, [Violation("destination", "unknown", remedy)])
+    is_json = message.payload_base64 is None
+    return Envelope(
+        delay_seconds=message.delay_seconds,
+        deliver_at=message.deliver_at,
+        tag=message.tag,
+        reference=message.reference,
+        sink_type=sink.type,
+        shown=None
+        if settings is None
+        else sink.shown(),  # a destination is its operator's business
+        destination=message.destination,
+        body=(body if is_json else base64.b64encode(body)).decode(),
+        is_json=is_json,
+        sink=settings,
+        retry=message.retry,
+    )
+
+
+async def seal_all(
+    delivery: "Delivery", messages: Sequence[Message | Mapping[str, Any]]
+) -> list[Envelope]:
+    """Return what is stored for a batch, or refuse all of it."""
+    if len(messages) > MAX_BATCH:
+        remedy = f"holds more than the limit of {MAX_BATCH:,}; send it in parts"
+        raise InvalidValue("the batch", [Violation("messages", "too_long", remedy)])
+    envelopes: list[Envelope] = []
+    found: list[Violation] = []
+    references: set[str] = set()
+    too_large = False
+    for index, message in enumerate(messages):
+        try:
+            envelopes.append(envelope := await seal(delivery, message))
+            if envelope.reference in references:
+                twice = Violation("reference", "duplicate", "is used twice in this batch")
+                raise InvalidValue(SUBJECT, [twice])
+            references.update(filter(None, [envelope.reference]))
+        except InvalidValue as error:
+            too_large |= isinstance(error, ValueTooLarge)
+            found += _unfit(error.violations, f"messages.{index}").violations
+    if found:
+        raise (ValueTooLarge if too_large else InvalidValue)("the batch", found[:MAX_VIOLATIONS])
+    return envelopes

@@ -1,0 +1,210 @@
+"""A message as it is submitted, as it is stored, and as it is reported."""
+
+import base64
+import json
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
+
+from duly.delivery.sinks import Sink
+from duly.model.errors import InvalidValue, ValueTooLarge, Violation, WrongState
+from duly.model.retry import Retry
+from duly.model.sensitive import Sensitive
+from duly.model.states import State
+from duly.model.time import rfc3339
+
+MAX_PAYLOAD = 256 * 1024
+MAX_BATCH = 1000
+MAX_DELAY = 3653 * 86_400  # ten years
+SUBJECT = "the message"
+
+
+class MessageState(StrEnum):
+    """Where a message stands. It ends in one of the last three."""
+
+    PENDING = "PENDING"
+    DELIVERING = "DELIVERING"
+    DELIVERED = "DELIVERED"
+    CANCELLED = "CANCELLED"
+    FAILED = "FAILED"
+
+
+STATES = {
+    State.ACCEPTED: MessageState.PENDING,
+    State.RETRY_SCHEDULED: MessageState.PENDING,
+    State.RUNNING: MessageState.DELIVERING,
+    State.COMPLETED: MessageState.DELIVERED,
+    State.CANCELLED: MessageState.CANCELLED,
+    State.FAILED: MessageState.FAILED,
+    State.DEAD_LETTERED: MessageState.FAILED,
+}
+
+
+class NotPending(WrongState):
+    """The message's `state`, a `MessageState`, does not allow what was asked."""
+
+    code = "message.wrong_state"
+
+    def __init__(self, message: str, state: Any) -> None:
+        super().__init__(message, state)
+
+
+def _within_reach(instant: datetime) -> datetime:
+    if instant - datetime.now(UTC) > timedelta(seconds=MAX_DELAY):
+        raise ValueError("must be at most ten years ahead")
+    return instant
+
+
+Name = Annotated[str, Field(min_length=1, max_length=255)]
+Instant = Annotated[datetime, PlainSerializer(rfc3339, return_type=str, when_used="json")]
+
+
+class Move(BaseModel):
+    """When to deliver: exactly one of the two. A time in the past means now."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    delay_seconds: float | None = Field(default=None, ge=0, le=MAX_DELAY, allow_inf_nan=False)
+    deliver_at: Annotated[AwareDatetime, AfterValidator(_within_reach)] | None = None
+
+    def problems(self) -> list[Violation]:
+        """What is wrong with the fields together."""
+        return _one_of(
+            delay_seconds=self.delay_seconds is not None, deliver_at=bool(self.deliver_at)
+        )
+
+
+class MessageRetry(BaseModel):
+    """`attempts` includes the first. The wait starts at `delay` seconds, and doubles up to an hour."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    attempts: int = Field(default=6, ge=1, le=100)
+    delay: float = Field(default=30, ge=0, le=86_400, allow_inf_nan=False)
+
+    def policy(self) -> Retry:
+        """The engine's form of it."""
+        return Retry(self.attempts, self.delay, jitter=0.05)
+
+
+class Message(Move):
+    """What to send, where and when. Give one of each pair: time, payload, and sink or destination."""
+
+    payload: Annotated[Any, Sensitive()] = Field(default=None, repr=False)
+    payload_base64: Annotated[str | None, Sensitive()] = Field(default=None, repr=False)
+    sink: Annotated[dict[str, Any] | Sink | None, Sensitive()] = Field(
+        default=None, repr=False, union_mode="left_to_right"
+    )
+    destination: Name | None = None
+    tag: Name | None = None
+    reference: Name | None = None
+    retry: MessageRetry = MessageRetry()
+
+    def problems(self) -> list[Violation]:
+        """What is wrong with the fields together. A `payload` of null is a payload."""
+        has_base64 = self.payload_base64 is not None
+        has_json = self.payload is not None or (
+            "payload" in self.model_fields_set and not has_base64
+        )
+        return [
+            *super().problems(),
+            *_one_of(payload=has_json, payload_base64=has_base64),
+            *_one_of(sink=self.sink is not None, destination=self.destination is not None),
+        ]
+
+    def body(self) -> bytes:
+        """The bytes to deliver."""
+        field = "payload" if self.payload_base64 is None else "payload_base64"
+        try:
+            if self.payload_base64 is None:
+                text = json.dumps(
+                    self.payload, ensure_ascii=False, allow_nan=False, separators=(",", ":")
+                )
+                body = text.encode()
+            else:
+                body = base64.b64decode("".join(self.payload_base64.split()), validate=True)
+        except (TypeError, ValueError, RecursionError):
+            form = "JSON data with finite numbers" if field == "payload" else "base64, with padding"
+            raise InvalidValue(
+                SUBJECT, [Violation(field, "unreadable", f"must be {form}")]
+            ) from None
+        if len(body) > MAX_PAYLOAD:
+            message = f"is {len(body):,} bytes and the limit is 256 KiB; send a pointer to the data"
+            raise ValueTooLarge(SUBJECT, [Violation(field, "too_large", message)])
+        return body
+
+
+def _one_of(**given: bool) -> list[Violation]:
+    if sum(given.values()) == 1:
+        return []
+    message = f"give exactly one of {' and '.join(given)}"
+    return [Violation(field, "one_of", message) for field in given]
+
+
+class Label(BaseModel):
+    """The part of a stored message that may be shown."""
+
+    delay_seconds: float | None = None
+    deliver_at: datetime | None = None
+    tag: str | None = None
+    reference: str | None = None
+    sink_type: str | None = None
+    shown: str | None = None
+    destination: str | None = None
+
+
+class Envelope(Label):
+    """The value of a message's operation."""
+
+    body: Annotated[str, Sensitive()]  # JSON text, or else base64
+    is_json: bool
+    sink: Annotated[str | None, Sensitive()]  # its settings, as JSON
+    retry: MessageRetry
+
+
+class Sent(BaseModel):
+    """The outcome of a message's operation."""
+
+    status: int | None
+
+
+class Receipt(BaseModel):
+    """A message is stored. `replayed` says that an earlier request stored it."""
+
+    message_id: str
+    state: MessageState
+    deliver_at: Instant
+    replayed: bool = False
+
+
+class Try(BaseModel):
+    """One attempt to deliver. `error` is the kind of error, and `detail` explains it."""
+
+    attempt: int
+    started_at: Instant
+    late_ms: float
+    duration_ms: float | None = None
+    status: int | None = None
+    error: str | None = None
+    detail: str | None = None
+
+
+class MessageStatus(BaseModel):
+    """Everything about a message that is safe to show."""
+
+    message_id: str
+    state: MessageState
+    deliver_at: Instant
+    next_attempt_at: Instant | None
+    created_at: Instant
+    ended_at: Instant | None
+    tag: str | None
+    reference: str | None
+    sink_type: str | None
+    sink: str | None
+    destination: str | None
+    redelivery_of: str | None
+    attempts: int
+    history: list[Try]

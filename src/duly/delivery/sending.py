@@ -1,0 +1,96 @@
+"""The handler of a message's operation: finds its sink, takes its turn, and sends."""
+
+import base64
+import json
+import weakref
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from duly.delivery.messages import Envelope, Sent
+from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered
+from duly.delivery.turns import Turns
+from duly.engine.context import Context
+from duly.engine.session import Session
+from duly.model.errors import StoreUnavailable
+from duly.model.projection import leaves
+from duly.model.scrub import scrub
+from duly.model.signals import Postponed, Setback
+
+if TYPE_CHECKING:
+    from duly.delivery.service import Delivery
+
+_LONGEST_ASKED_WAIT = 86_400
+
+
+class Sender:
+    """Sends for one `Delivery`, on any number of event loops."""
+
+    def __init__(self, delivery: "Delivery") -> None:
+        self._delivery = delivery
+        self._loops = weakref.WeakKeyDictionary[Session, tuple[Shared, dict[str, Turns]]]()
+        self._read = lru_cache(maxsize=256)(self._read_sink)
+
+    async def send(self, value: Envelope, ctx: Context) -> Sent:
+        """Deliver a message."""
+        try:
+            sink = await self._sink(value)
+            body = value.body.encode() if value.is_json else base64.b64decode(value.body)
+            parcel = Parcel(ctx.operation_id, ctx.attempt, body, value.is_json)
+            return Sent(status=await self._in_turn(sink, parcel))
+        except Undelivered as error:
+            retry = value.retry.policy() if error.retry else None
+            wait = error.wait and min(error.wait, _LONGEST_ASKED_WAIT)
+            raise Setback(error.code, scrub(error.message, ()), retry, wait) from None
+        except Postponed:
+            raise
+        except StoreUnavailable:
+            raise Postponed(1) from None
+        except Exception as error:  # its message may quote the payload or a secret
+            message = f"the sink raised {type(error).__name__}"
+            raise Setback("sink.exception", message, value.retry.policy(), None) from None
+
+    async def _sink(self, value: Envelope) -> Sink:
+        if value.sink is not None:
+            return self._read(value.sink_type or "", value.sink)
+        if sink := await self._delivery.destinations.get(value.destination or ""):
+            return sink
+        message = "its destination has been deleted; add it again, and redeliver the message"
+        raise Undelivered("destination.unknown", message, retry=False)
+
+    def _read_sink(self, name: str, settings: str) -> Sink:
+        if (kind := self._delivery.sinks.get(name)) is None:
+            raise Undelivered("sink.unknown", f'this worker has no sink "{name}"', retry=True)
+        try:
+            return kind.model_validate_json(settings)
+        except ValidationError:
+            message = f'its settings no longer fit the sink "{name}"'
+            raise Undelivered("sink.unreadable", message, retry=False) from None
+
+    async def _in_turn(self, sink: Sink, parcel: Parcel) -> int | None:
+        session = await self._delivery.app.session()
+        if (kept := self._loops.get(session)) is None:
+            kept = self._loops[session] = Shared(session), {}
+        (shared, receivers), name = kept, sink.receiver()
+        turns = receivers.get(name) or receivers.setdefault(name, Turns())
+        turns.users += 1
+        try:
+            began = await turns.take()
+            try:
+                return await sink.send(parcel, shared)
+            except Undelivered as error:
+                if not type(sink).__module__.startswith("duly."):
+                    error.message = scrub(error.message, _secrets(sink, parcel))
+                raise
+            finally:
+                turns.give_back(began)
+        finally:
+            turns.users -= 1
+            if not turns.users:
+                del receivers[name]
+
+
+def _secrets(sink: Sink, parcel: Parcel) -> list[str]:
+    body = json.loads(parcel.body) if parcel.is_json else parcel.body
+    return list(leaves([sink.model_dump(exclude={"type"}), body]))

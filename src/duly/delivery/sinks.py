@@ -1,0 +1,128 @@
+"""What a sink is, and what it is given. A sink of your own is one subclass of `Sink`."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Hashable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from duly.engine.session import Session
+
+T = TypeVar("T")
+
+MAX_SHARED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """What to send. `message_id` is the same on every attempt."""
+
+    message_id: str
+    attempt: int
+    body: bytes
+    is_json: bool
+
+    def __repr__(self) -> str:
+        return f"<Parcel {self.message_id} of {len(self.body)} bytes>"
+
+
+class Undelivered(Exception):
+    """Raised by `Sink.send`. With `retry` the message is tried again, after `wait` if that is given.
+
+    `code` is the kind of error, such as "sms.busy". Neither it nor `message` may quote a secret.
+    """
+
+    def __init__(
+        self, code: str, message: str = "", *, retry: bool, wait: float | None = None
+    ) -> None:
+        super().__init__(code)
+        self.code = code
+        self.message = message
+        self.retry = retry
+        self.wait = wait
+
+
+class Unfit(Exception):
+    """Raised by `Sink.check`: the setting `field` cannot be used."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(f"{field}: {message}")
+        self.field = field
+        self.message = message
+
+
+class Shared:
+    """Connections that many deliveries use, kept for as long as the app is open on this loop."""
+
+    def __init__(self, session: Session) -> None:
+        self._spawn, self._closing = session.spawn, session.closing
+        self._kept: dict[Hashable, tuple[asyncio.Future[Any], asyncio.Task[None]]] = {}
+
+    async def get(self, key: Hashable, make: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """Return what `make()` yields. It is entered once for each key, and again if that failed."""
+        entry = self._kept.pop(key, None)
+        if entry is None:
+            if len(self._kept) >= MAX_SHARED:
+                self._kept.pop(next(iter(self._kept)))[1].cancel()  # the least recently used
+            ready: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+            entry = ready, self._spawn(self._hold(key, make, ready))
+        self._kept[key] = entry
+        resource: T = entry[0].result() if entry[0].done() else await asyncio.shield(entry[0])
+        return resource
+
+    async def _hold(
+        self,
+        key: Hashable,
+        make: Callable[[], AbstractAsyncContextManager[T]],
+        ready: "asyncio.Future[T]",
+    ) -> None:
+        try:
+            async with make() as resource:
+                ready.set_result(resource)
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._closing.wait()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(error)
+                ready.exception()  # its waiters may all have timed out
+        finally:
+            ready.cancel()
+            if key in self._kept and self._kept[key][0] is ready:
+                del self._kept[key]
+
+
+class Sink(BaseModel):
+    """Where a message goes. Its fields are its settings, and all of them count as sensitive.
+
+    A subclass names itself with `type: Literal["sms"] = "sms"`, and implements `send`.
+    """
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    # Settings that only an operator may give, through a destination.
+    destination_only: ClassVar[frozenset[str]] = frozenset()
+
+    type: str
+
+    async def send(self, parcel: Parcel, shared: Shared) -> int | None:
+        """Deliver, or raise `Undelivered`. Return a status to show, if there is one."""
+        raise NotImplementedError
+
+    async def check(self) -> None:
+        """Raise `Unfit` for a setting that cannot work. Called before anything is stored."""
+
+    def receiver(self) -> str:
+        """Deliveries to one receiver take turns, so that a slow one delays no other."""
+        return self.type
+
+    def shown(self) -> str:
+        """A description that is safe to show."""
+        return self.type
+
+    def __repr__(self) -> str:
+        return f"<{self.__class__.__name__} {self.shown()}>"
+
+    __str__ = __repr__
