@@ -7,8 +7,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 import duly
+from duly.delivery import Delivery
 
 app = duly.App()
+Delivery(app)  # serves /api/v1/messages
 
 
 class IssueInvoice(BaseModel):

@@ -1,4 +1,7 @@
-"""Schemathesis sends the example app what its OpenAPI document allows, and what it does not."""
+"""Schemathesis sends the example app what its OpenAPI document allows, and what it does not.
+
+No worker runs, so no address that it makes up is ever dialled.
+"""
 
 import asyncio
 import runpy
@@ -8,6 +11,7 @@ from pathlib import Path
 import duly
 from duly.audit import tokens
 from duly.model.caller import ROLES
+from duly.model.states import MESSAGE_TYPE
 from duly.web import server
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "invoices.py"
@@ -48,4 +52,4 @@ async def test_no_answer_is_a_500_or_outside_the_schema(sqlite_backend, tmp_path
             await serving
         assert tester.returncode == 0, report
         reached = {summary.type for summary in await app.search(limit=10_000)}
-    assert reached == {"invoice.issue", "quote.ask", "portal.open"}
+    assert reached - {MESSAGE_TYPE} == {"invoice.issue", "quote.ask", "portal.open"}

@@ -10,11 +10,23 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from duly.delivery import Delivery
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS
 from duly.model.errors import Forbidden
 from duly.model.route import Route
-from duly.web import auditor, callers, health, keys, openapi, operations, operator, owner
+from duly.web import (
+    auditor,
+    callers,
+    destinations,
+    health,
+    keys,
+    messages,
+    openapi,
+    operations,
+    operator,
+    owner,
+)
 from duly.web.endpoint import Call, Endpoint
 from duly.web.problems import NoRoute, Stopping, WrongMethod, problem
 from duly.web.schemas import Schemas
@@ -71,6 +83,11 @@ class Api:
         caller = await self._gate.identify(request)
         if not callers.holds(caller, to.role):
             raise Forbidden(f"this needs the role {to.role}; use a token that has it")
+        if to.identified and caller is ANONYMOUS:
+            raise Unauthenticated(
+                "this is not served to anonymous callers; "
+                "make a token with `duly token create CALLER`, or set App(authenticate=...)"
+            )
         return Call(self._app, request, caller, parameters, self._stop, keys.read(request))
 
     def _find(self, scope: Scope) -> tuple[Endpoint, dict[str, str]]:
@@ -105,14 +122,21 @@ class Api:
             *health.ENDPOINTS,
             Endpoint(Route("GET", "/openapi.json"), document, about),
         ]
+        if delivery := self._app.features.get(Delivery):
+            endpoints += [*messages.endpoints(delivery), *destinations.endpoints(delivery)]
         endpoints += sorted(
             (operations.endpoint(op, op.route, schemas) for op in declared if op.route),
             key=lambda endpoint: _generality(endpoint.route),
         )
         self._table = [
-            (routing.Route(e.route.path, self, methods=[e.route.method]), e) for e in endpoints
+            (routing.Route(_template(e), self, methods=[e.route.method]), e) for e in endpoints
         ]
         self._declared = len(declared)
+
+
+def _template(endpoint: Endpoint) -> str:
+    path, name = endpoint.route.path, endpoint.slashes
+    return path.replace(f"{{{name}}}", f"{{{name}:path}}") if name else path
 
 
 def _generality(route: Route) -> list[tuple[bool, int]]:

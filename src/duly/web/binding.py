@@ -3,38 +3,50 @@
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import AliasChoices, AliasPath, BaseModel
+from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect, Request
 
 from duly.engine.operation import Operation
-from duly.model.codec import MAX_BYTES
-from duly.model.errors import InvalidValue, Misuse, ValueTooLarge, Violation
+from duly.model.codec import MAX_BYTES, violations
+from duly.model.errors import InvalidValue, MalformedValue, Misuse, ValueTooLarge, Violation
 from duly.web.schemas import Schema, Schemas
 
-_TOO_LARGE = "is over the limit of 1 MiB; keep large data elsewhere and pass a pointer to it"
+M = TypeVar("M", bound=BaseModel)
+
+_TOO_LARGE = "is over the limit of {} MiB; keep large data elsewhere and pass a pointer to it"
 _TWICE = "is given more than once, with different values; give it in one place"
 _NO_OBJECT = "must be a JSON object"
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, limit: int = MAX_BYTES) -> bytes:
     """Read the body whatever its content type, and stop as soon as it is known to be too large."""
     declared = request.headers.get("content-length", "")
     size = float(declared) if declared.isdecimal() else 0
     body = bytearray()
-    if size <= MAX_BYTES:
+    if size <= limit:
         try:
             async for chunk in request.stream():
                 body += chunk
-                if (size := len(body)) > MAX_BYTES:
+                if (size := len(body)) > limit:
                     break
         except ClientDisconnect:
             raise Misuse("the connection closed before the body had arrived") from None
-    if size > MAX_BYTES:
-        raise ValueTooLarge("the body", [Violation("", "too_large", _TOO_LARGE)])
+    if size > limit:
+        message = _TOO_LARGE.format(limit // 2**20)
+        raise ValueTooLarge("the body", [Violation("", "too_large", message)])
     return bytes(body)
+
+
+async def read_model(request: Request, model: type[M], limit: int = MAX_BYTES) -> M:
+    """Read a body that is one of Duly's own models."""
+    try:
+        return model.model_validate_json(await read_body(request, limit))
+    except ValidationError as error:
+        found = violations(error)
+    raise (MalformedValue if found[0].code == "json_invalid" else InvalidValue)("the body", found)
 
 
 @dataclass(frozen=True, slots=True)

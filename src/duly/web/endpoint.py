@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
@@ -39,3 +39,6 @@ class Endpoint:
     description: Mapping[str, Any]
     role: str | None = None
     public: bool = False  # answered without asking who calls
+    identified: bool = False  # never answered to the anonymous caller
+    slashes: str | None = None  # the path parameter that may hold slashes
+    definitions: Mapping[str, Any] = field(default_factory=dict)  # what the description refers to

@@ -6,7 +6,9 @@ from importlib.metadata import version
 from typing import Any, get_args
 
 from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 
+from duly.delivery.messages import MessageState
 from duly.engine.operation import Operation
 from duly.model.errors import RejectionKind
 from duly.model.route import Route
@@ -85,7 +87,8 @@ _PROBLEM = _object(
     code=_TEXT,
     detail=_TEXT,
     operation_id=_UUID,
-    state=_STATE,
+    message_id=_UUID,
+    state=_TEXT | {"enum": [state.value for state in (*State, *MessageState)]},
     violations=_list(_object(field=_TEXT, code=_TEXT, message=_TEXT)),
 )
 _OWN = {
@@ -152,6 +155,8 @@ def document(endpoints: Sequence[Endpoint], schemas: Schemas, server: str, guard
             described["security"] = [{"bearer": []}]
         paths.setdefault(first.path, {})[route.method.lower()] = described
     own = {f"duly.{name}": schema for name, schema in _OWN.items()}
+    for endpoint in endpoints:
+        own |= endpoint.definitions
     return {
         "openapi": "3.1.0",
         "info": {"title": "Duly", "version": version("duly")},
@@ -170,6 +175,7 @@ def describe(
     answers: Mapping[int, Schema | None],
     problems: Iterable[int] = (),
     parameters: Iterable[Mapping[str, Any]] = (),
+    body: Schema | None = None,
 ) -> Schema:
     """Describe an endpoint. Its ID starts with a sign that no operation type's name can hold."""
     contents = {status: ("application/json", schema) for status, schema in answers.items()}
@@ -181,12 +187,34 @@ def describe(
         | ({} if schema is None else {"content": {media_type: {"schema": schema}}})
         for status, (media_type, schema) in contents.items()
     }
-    return {
+    described: Schema = {
         "operationId": f"@{name}",
         "summary": summary,
         "parameters": list(parameters),
         "responses": responses,
     }
+    if body is not None:
+        content = {"application/json": {"schema": body}}
+        described["requestBody"] = {"required": True, "content": content}
+    return described
+
+
+def keyed(described: Schema) -> Schema:
+    """Add the idempotency key to an endpoint's description, and the header of a repeat."""
+    described["parameters"].append(_KEY)
+    for response in described["responses"].values():
+        response["headers"] = response.get("headers", {}) | {keys.REPLAYED: _REPLAYED}
+    return described
+
+
+def describe_models(*models: type[BaseModel]) -> tuple[list[Schema], dict[str, Schema]]:
+    """Return a reference to each model of delivery, and the definitions that they refer to."""
+    prefix = "duly.delivery."
+    references, shared = models_json_schema(
+        [(model, "validation") for model in models], ref_template=f"{REF}{prefix}{{model}}"
+    )
+    definitions = {prefix + name: schema for name, schema in shared["$defs"].items()}
+    return [references[model, "validation"] for model in models], definitions
 
 
 def describe_operation(
@@ -210,16 +238,14 @@ def describe_operation(
     if operation.deferred:
         answers[202] = ref("Receipt")
         parameters.append(_PREFER)
-    if keyed := route.method != "GET" and not operation.ephemeral:
-        parameters.append(_KEY)
     summary = (operation.__doc__ or operation.name).splitlines()[0]
     problems = set(STATUSES.values()) - {405}
     described = describe(operation.name, summary, answers, problems, parameters)
     described |= {"operationId": operation.name, "description": operation.__doc__}
     if operation.deferred:
         described["responses"]["202"] |= _ACCEPTED
-    for response in described["responses"].values() if keyed else ():
-        response["headers"] = response.get("headers", {}) | {keys.REPLAYED: _REPLAYED}
+    if route.method != "GET" and not operation.ephemeral:
+        keyed(described)
     if takes_body:
         bound = {field.key for field in in_path.values()}
         described["requestBody"] = _body(schemas.values[operation.name], bound, schemas)

@@ -85,7 +85,7 @@ def fault(error: Exception, source: str) -> Internal:
     return Internal(f"{source} raised {type(error).__name__}{places}")
 
 
-def problem(error: Exception) -> JSONResponse:
+def problem(error: Exception, **members: str) -> JSONResponse:
     """Return the answer for an error. What the caller is not told goes to the log."""
     if not isinstance(error, errors.DulyError):
         error = fault(error, "it")
@@ -100,6 +100,7 @@ def problem(error: Exception) -> JSONResponse:
         "title": HTTPStatus(status).phrase,
         "status": status,
         "code": error.code,
+        **members,
     }
     headers = {}
     if status < 500 and (detail := _detail(error)):
