@@ -47,10 +47,15 @@ def serve(
     spec: AppOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Serve the app over HTTP, with a worker."""
+    """Serve the app over HTTP, with a worker. With no app, serve delayed delivery."""
     from duly.web import server
 
-    app = load_app(either(target, spec), store, manifest_file=manifest)
+    named = either(target, spec) or os.environ.get("DULY_APP")
+    app = load_app(named, store, manifest_file=manifest)
+    if not named:
+        from duly.delivery import Delivery
+
+        Delivery(app)
     complete(app, server.check_host(app, host))
     lifetime = Lifetime(grace)
     runner = app.worker(slots, grace=grace, on_stuck=lifetime.stuck)
