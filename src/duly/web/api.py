@@ -28,7 +28,7 @@ from duly.web import (
     owner,
 )
 from duly.web.endpoint import Call, Endpoint
-from duly.web.problems import NoRoute, Stopping, WrongMethod, problem
+from duly.web.problems import NoRoute, Stopping, Unauthenticated, WrongMethod, problem
 from duly.web.schemas import Schemas
 
 log = logging.getLogger("duly.web")

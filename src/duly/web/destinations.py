@@ -12,11 +12,10 @@ from duly.model.errors import Forbidden
 from duly.model.route import Route
 from duly.web.binding import read_model
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import describe, describe_models
+from duly.web.openapi import any_sink, describe, describe_models
 
 _PATH = "/api/v1/destinations"
 _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
-_SINK = {"type": "object", "properties": {"type": {"type": "string"}}, "required": ["type"]}
 _Settings = RootModel[dict[str, Any]]
 
 
@@ -52,7 +51,7 @@ async def _delete(delivery: Delivery, call: Call) -> Response:
 
 def endpoints(delivery: Delivery) -> list[Endpoint]:
     """Return the four endpoints."""
-    (one,), definitions = describe_models(Destination)
+    (one, *sinks), definitions = describe_models(Destination, *delivery.sinks.values())
     every = {
         "type": "object",
         "properties": {"destinations": {"type": "array", "items": one}},
@@ -61,7 +60,12 @@ def endpoints(delivery: Delivery) -> list[Endpoint]:
     listing = describe("destination_list", "List destinations", {200: every})
     show = describe("destination_show", "Show one, without secrets", {200: one}, [404], [_NAME])
     put = describe(
-        "destination_put", "Add or replace one", {200: one}, [404, 413, 422], [_NAME], _SINK
+        "destination_put",
+        "Add or replace one",
+        {200: one},
+        [404, 413, 422],
+        [_NAME],
+        any_sink(sinks),
     )
     delete = describe("destination_delete", "Delete one", {204: None}, [404, 422], [_NAME])
     return [

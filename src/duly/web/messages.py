@@ -22,10 +22,10 @@ from duly.model.route import Route
 from duly.web import keys
 from duly.web.binding import read_body, read_model
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import ID, describe, describe_models, keyed, query_parameters
+from duly.web.openapi import ID, any_sink, describe, describe_models, keyed, query_parameters
 from duly.web.problems import problem
 from duly.web.queries import Listing
-from duly.web.schemas import Schema
+from duly.web.schemas import REF, Schema
 
 _Answer: TypeAlias = Callable[[Delivery, Call], Awaitable[Response]]
 
@@ -128,9 +128,10 @@ def _created(call: Call, receipt: Receipt) -> Response:
 
 def endpoints(delivery: Delivery) -> list[Endpoint]:
     """Return the endpoints. None serves an anonymous caller, as a message makes Duly dial out."""
-    (message, move, receipt, status), definitions = describe_models(
-        Message, Move, Receipt, MessageStatus
+    (message, move, receipt, status, *sinks), definitions = describe_models(
+        Message, Move, Receipt, MessageStatus, *delivery.sinks.values()
     )
+    definitions[message["$ref"].removeprefix(REF)]["properties"]["sink"] = any_sink(sinks)
     receipts = _listing(receipt)
     page = _listing(status, next_cursor={"type": ["string", "null"]})
     batch = _listing(message)

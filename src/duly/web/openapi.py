@@ -17,7 +17,7 @@ from duly.web import keys
 from duly.web.binding import Binding, Field
 from duly.web.endpoint import Endpoint
 from duly.web.problems import MEDIA_TYPE, STATUSES
-from duly.web.schemas import REF, Schema, Schemas
+from duly.web.schemas import REF, Lenient, Schema, Schemas
 from duly.web.waiting import MAX_WAIT
 
 
@@ -207,11 +207,18 @@ def keyed(described: Schema) -> Schema:
     return described
 
 
+def any_sink(kinds: Sequence[Schema]) -> Schema:
+    """Describe a sink of one of the kinds. Its `type` has a default in Python alone."""
+    return {"type": "object", "required": ["type"], "anyOf": list(kinds)}
+
+
 def describe_models(*models: type[BaseModel]) -> tuple[list[Schema], dict[str, Schema]]:
     """Return a reference to each model of delivery, and the definitions that they refer to."""
     prefix = "duly.delivery."
     references, shared = models_json_schema(
-        [(model, "validation") for model in models], ref_template=f"{REF}{prefix}{{model}}"
+        [(model, "validation") for model in models],
+        ref_template=f"{REF}{prefix}{{model}}",
+        schema_generator=Lenient,
     )
     definitions = {prefix + name: schema for name, schema in shared["$defs"].items()}
     return [references[model, "validation"] for model in models], definitions

@@ -13,7 +13,9 @@ Schema: TypeAlias = dict[str, Any]
 REF = "#/components/schemas/"
 
 
-class _Lenient(GenerateJsonSchema):
+class Lenient(GenerateJsonSchema):
+    """Describes users' models, whatever their fields."""
+
     def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> Schema:
         """A field that JSON Schema cannot describe is left open, and pydantic still checks it."""
         return {}
@@ -28,7 +30,7 @@ class Schemas:
             inputs.append((operation.name, "validation", operation.values.adapter))
             inputs.append((operation.name, "serialization", operation.outcomes.adapter))
         roots, shared = TypeAdapter.json_schemas(
-            inputs, ref_template=REF + "{model}", schema_generator=_Lenient
+            inputs, ref_template=REF + "{model}", schema_generator=Lenient
         )
         self.definitions: dict[str, Schema] = shared.get("$defs", {})
         self.values = {op.name: roots[op.name, "validation"] for op in operations}
