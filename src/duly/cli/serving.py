@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,10 @@ from duly.cli.options import AppArgument, AppOption, StoreOption
 from duly.cli.supervisor import MAX_PROCESSES, Supervisor
 from duly.engine.app import App
 from duly.engine.worker import GRACE, SLOTS, Worker
+from duly.model.errors import Misuse
+
+if TYPE_CHECKING:
+    from duly.rpc.server import Server
 
 log = logging.getLogger("duly.worker")
 commands = typer.Typer()
@@ -40,7 +44,11 @@ def serve(
     target: AppArgument = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    no_worker: Annotated[bool, typer.Option("--no-worker", help="Serve HTTP alone.")] = False,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="PORT", help="Serve delivery over gRPC too."),
+    ] = None,
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Only answer requests.")] = False,
     slots: Slots = SLOTS,
     grace: Grace = GRACE,
     manifest: ManifestFile = None,
@@ -56,25 +64,35 @@ def serve(
         from duly.delivery import Delivery
 
         Delivery(app)
+    grpc_server = None if grpc_port is None else _grpc_server()
     complete(app, server.check_host(app, host))
     lifetime = Lifetime(grace)
     runner = app.worker(slots, grace=grace, on_stuck=lifetime.stuck)
 
     async def work(sock: socket.socket) -> None:
         async with app, contextlib.AsyncExitStack() as stack:
+            rpc = None
+            if grpc_server and grpc_port is not None:
+                rpc = grpc_server(app, sock.getsockname()[0], grpc_port)
             if not no_worker:
                 await stack.enter_async_context(_working(runner))
-            serving = asyncio.create_task(server.serve(app, sock, lifetime.stop, grace))
-            serving.add_done_callback(lambda _: lifetime.stop.set())
+            serving = [asyncio.create_task(server.serve(app, sock, lifetime.stop, grace))]
+            if rpc:
+                serving.append(asyncio.create_task(rpc.serve(lifetime.stop, grace)))
+            for task in serving:
+                task.add_done_callback(lambda _: lifetime.stop.set())
             try:
                 lifetime.started()
                 print(f"Serving on {_url(sock)}", flush=True)
+                if rpc:
+                    print(f"Serving gRPC on {rpc.address}", flush=True)
                 await lifetime.stop.wait()
                 await stack.aclose()  # attempts and requests spend the one grace side by side
-                await serving
+                await asyncio.gather(*serving)
             finally:
-                serving.cancel()
-                await asyncio.wait([serving])
+                for task in serving:
+                    task.cancel()
+                await asyncio.wait(serving)
 
     with server.bind(host, port) as sock:
         lifetime.run(work(sock))
@@ -113,6 +131,14 @@ def worker(
             await lifetime.stop.wait()
 
     lifetime.run(work())
+
+
+def _grpc_server() -> "type[Server]":
+    try:
+        from duly.rpc.server import Server
+    except ModuleNotFoundError as error:
+        raise Misuse(f'--grpc-port needs {error.name}; run pip install "duly[grpc]"') from None
+    return Server
 
 
 async def _supervise(app: App, supervisor: Supervisor) -> int:

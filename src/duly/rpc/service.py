@@ -1,0 +1,114 @@
+"""The methods of `duly.v1.Delivery`. Each hands its request to the app's `Delivery`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any, TypeAlias
+
+import grpc
+
+from duly.delivery import Delivery
+from duly.delivery.messages import MAX_BATCH, Move
+from duly.model.caller import Caller
+from duly.model.codec import Codec
+from duly.model.errors import Misuse
+from duly.rpc import delivery_pb2 as pb
+from duly.rpc import wire
+from duly.rpc.callers import Gate
+from duly.rpc.statuses import status
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_MOVE: Codec[Move] = Codec(Move, "the new time")
+
+
+class Service:
+    """Answers calls. `idle` is set while none is under way."""
+
+    def __init__(self, delivery: Delivery, gate: Gate) -> None:
+        self._delivery = delivery
+        self._gate = gate
+        self._calls = 0
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.Receipt:
+        async with self._call(context) as caller:
+            message, key = wire.message(request.message), _key(request, context)
+            receipt = await self._delivery.submit(message, key=key, caller=caller)
+            return wire.answer(receipt, pb.Receipt())
+
+    async def SubmitBatch(
+        self, request: pb.SubmitBatchRequest, context: Context
+    ) -> pb.SubmitBatchResponse:
+        async with self._call(context) as caller:
+            # One past the limit earns the refusal, without the work of translating the rest.
+            given = request.messages[: MAX_BATCH + 1]
+            messages = [wire.message(each, f"messages.{n}.") for n, each in enumerate(given)]
+            key = _key(request, context)
+            receipts = await self._delivery.submit_many(messages, key=key, caller=caller)
+            return pb.SubmitBatchResponse(receipts=[wire.answer(r, pb.Receipt()) for r in receipts])
+
+    async def Query(self, request: pb.QueryRequest, context: Context) -> pb.MessageStatus:
+        async with self._call(context) as caller:
+            message_id, reference = _which(request)
+            found = await self._delivery.query(message_id, reference=reference, caller=caller)
+            return wire.answer(found, pb.MessageStatus())
+
+    async def Reschedule(self, request: pb.RescheduleRequest, context: Context) -> pb.MessageStatus:
+        async with self._call(context) as caller:
+            message_id, reference = _which(request)
+            request.ClearField("which")
+            move = _MOVE.coerce(wire.fields(request))
+            moved = await self._delivery.reschedule(
+                message_id,
+                reference=reference,
+                delay=move.delay_seconds,
+                at=move.deliver_at,
+                caller=caller,
+            )
+            return wire.answer(moved, pb.MessageStatus())
+
+    async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.MessageStatus:
+        async with self._call(context) as caller:
+            message_id, reference = _which(request)
+            ended = await self._delivery.cancel(message_id, reference=reference, caller=caller)
+            return wire.answer(ended, pb.MessageStatus())
+
+    @contextlib.asynccontextmanager
+    async def _call(self, context: Context) -> AsyncIterator[Caller]:
+        self._calls += 1
+        self.idle.clear()
+        try:
+            yield await self._gate.identify(context.peer(), _metadata(context))
+        except Exception as error:
+            await context.abort(*status(error))
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self.idle.set()
+
+
+def _metadata(context: Context) -> dict[str, str]:
+    """Values of one name are joined, as in HTTP, so that none is silently preferred."""
+    found: dict[str, str] = {}
+    for name, value in context.invocation_metadata() or ():
+        if isinstance(value, str):
+            found[name] = f"{found[name]},{value}" if name in found else value
+    return found
+
+
+def _key(request: pb.SubmitRequest | pb.SubmitBatchRequest, context: Context) -> str | None:
+    if "idempotency-key" in _metadata(context):
+        raise Misuse("the idempotency key is not metadata; set the field idempotency_key")
+    return request.idempotency_key if request.HasField("idempotency_key") else None
+
+
+def _which(
+    request: pb.QueryRequest | pb.RescheduleRequest | pb.CancelRequest,
+) -> tuple[str | None, str | None]:
+    if request.HasField("message_id"):
+        return request.message_id, None
+    if request.HasField("reference"):
+        return None, request.reference
+    raise Misuse("the request names no message; set message_id or reference")
