@@ -2,20 +2,22 @@
 
 import asyncio
 import builtins
+import contextlib
 import json
 import re
 import time
 from collections.abc import Mapping
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from duly.delivery.sinks import Sink
+from duly.delivery.messages import Instant
+from duly.delivery.sinks import Sink, Undelivered
 from duly.engine.session import Session
 from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller
+from duly.model.codec import Codec
 from duly.model.errors import DulyError, Forbidden, InvalidValue, NotFound, ValueTooLarge, Violation
 from duly.model.time import to_datetime
 from duly.store.port import Document, Store
@@ -48,6 +50,18 @@ class DestinationExists(DulyError):
     code = "destination.exists"
 
 
+class _Unreadable(Undelivered, DulyError):
+    """Refuses a new message, and has a pending one tried again."""
+
+    def __init__(self, name: str, sink_type: str) -> None:
+        message = (
+            f'the destination "{name}" does not fit any sink "{sink_type}" of this app; '
+            "register that sink, or update the destination"
+        )
+        super().__init__("destination.unreadable", message, retry=True)
+        self.args = (message,)
+
+
 class Destination(BaseModel, frozen=True):
     """What may be shown of a destination. `version` counts the times that it was saved."""
 
@@ -55,7 +69,7 @@ class Destination(BaseModel, frozen=True):
     sink_type: str
     sink: str
     version: int
-    updated_at: datetime
+    updated_at: Instant
 
 
 class Destinations:
@@ -78,19 +92,20 @@ class Destinations:
         `exists=False` only adds, or raises `DestinationExists`; `exists=True` only updates, or
         raises `NotFound`.
         """
-        operator = _editor(caller)
+        operator = _operator(caller)
         if not _is_name(name):
             rule = "it must be 1 to 100 letters, digits and . _ -, and begin with a letter or digit"
             raise InvalidValue("the destination", [Violation("name", "invalid", rule)])
         checked = await self._delivery.read_sink(sink, inline=False)
-        settings = checked.settings()
-        if len(json.dumps(settings)) > MAX_SINK_BYTES:
+        settings = Codec(type(checked), "the sink").encode(checked)
+        if len(settings.encode()) > MAX_SINK_BYTES:
             rule = "it is over the limit of 256 KiB; leave out what the receiver does not need"
             raise ValueTooLarge("the destination", [Violation("sink", "too_large", rule)])
         store = await self._store()
+        body: dict[str, Any] = {"type": checked.type, "sink": settings, "shown": checked.shown()}
         while True:
             version = await _version_to_replace(store, name, exists)
-            body = {"sink": settings, "shown": checked.shown(), "updated_at": await store.now()}
+            body["updated_at"] = await store.now()
             if await store.write_document(Document(_KIND, name, json.dumps(body), version)):
                 break
         saved = _describe(Document(_KIND, name, json.dumps(body), version + 1))
@@ -99,7 +114,7 @@ class Destinations:
 
     async def delete(self, name: str, *, caller: Caller | str | None = None) -> Destination:
         """Delete a destination, and return what it was."""
-        operator, store = _editor(caller), await self._store()
+        operator, store = _operator(caller), await self._store()
         while _is_name(name) and (found := await store.documents(_KIND, name)):
             if await store.delete_document(found[0]):
                 deleted = _describe(found[0])
@@ -109,7 +124,7 @@ class Destinations:
 
     async def list(self, *, caller: Caller | str | None = None) -> builtins.list[Destination]:
         """Return every destination, by name, without its secrets."""
-        as_caller(caller).require("operator")
+        _operator(caller)
         return [_describe(document) for document in await (await self._store()).documents(_KIND)]
 
     async def get(self, name: str) -> Sink | None:
@@ -142,9 +157,13 @@ class Destinations:
         return (await self._delivery.app.session()).store
 
     async def _load(self, session: Session, name: str) -> Sink | None:
-        for document in await session.store.documents(_KIND, name):
-            return self._delivery.load_sink(json.loads(document.body)["sink"])
-        return None
+        if not (found := await session.store.documents(_KIND, name)):
+            return None
+        body = json.loads(found[0].body)
+        if kind := self._delivery.sinks.get(body["type"]):
+            with contextlib.suppress(ValidationError):
+                return kind.model_validate_json(body["sink"])
+        raise _Unreadable(name, body["type"])
 
     async def _changed(self, verb: str, destination: Destination, operator: Caller) -> None:
         session = await self._delivery.app.session()
@@ -164,7 +183,7 @@ def _is_name(name: object) -> bool:
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
-def _editor(caller: Caller | str | None) -> Caller:
+def _operator(caller: Caller | str | None) -> Caller:
     operator = as_caller(caller)
     operator.require("operator")
     if operator.tenant is not None:
@@ -190,7 +209,7 @@ def _describe(document: Document) -> Destination:
     body = json.loads(document.body)
     return Destination(
         name=document.name,
-        sink_type=body["sink"]["type"],
+        sink_type=body["type"],
         sink=body["shown"],
         version=document.version,
         updated_at=to_datetime(body["updated_at"]),
