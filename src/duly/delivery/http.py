@@ -10,12 +10,12 @@ from functools import lru_cache
 from typing import Literal
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
-from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
-from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 from yarl import URL
 
 from duly.delivery.addresses import Denied, check_literal, literal
 from duly.delivery.signing import key_of, sign
+from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
 
 MAX_URL = 8192
 MAX_HEADERS = 64
@@ -41,8 +41,6 @@ class HttpSink(Sink):
     With a `secret`, each request is signed as Standard Webhooks specifies. Give a list of
     two while a secret rotates, and the request carries both signatures.
     """
-
-    model_config = ConfigDict(hide_input_in_errors=True)
 
     type: Literal["http"] = "http"
     url: str = Field(max_length=MAX_URL, repr=False)
@@ -82,7 +80,7 @@ class HttpSink(Sink):
             if len(secrets) not in (1, 2) or not all(isinstance(one, str) for one in secrets):
                 raise ValueError("give one secret, or a list of two while it rotates")
             for one in secrets:
-                key_of(one)
+                key_of(str(one))
         return secret
 
     async def check(self) -> None:

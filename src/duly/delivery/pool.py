@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
-from duly.delivery.sinks import Undelivered
 from yarl import URL
 
 from duly.delivery.addresses import Denied, check_literal, resolve
+from duly.delivery.sinks import Undelivered
 
 MAX_DRAIN_BYTES = 64 * 1024
 MAX_DRAIN_SECONDS = 0.5
