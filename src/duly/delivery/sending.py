@@ -2,7 +2,6 @@
 
 import base64
 import json
-import weakref
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered
 from duly.delivery.turns import Turns
 from duly.engine.context import Context
 from duly.engine.session import Session
-from duly.model.errors import StoreUnavailable
+from duly.model.errors import Misuse, StoreUnavailable
 from duly.model.projection import leaves
 from duly.model.scrub import scrub
 from duly.model.signals import Postponed, Setback
@@ -29,7 +28,7 @@ class Sender:
 
     def __init__(self, delivery: "Delivery") -> None:
         self._delivery = delivery
-        self._loops = weakref.WeakKeyDictionary[Session, tuple[Shared, dict[str, Turns]]]()
+        self._loops: dict[Session, tuple[Shared, dict[str, Turns]]] = {}
         self._read = lru_cache(maxsize=256)(self._read_sink)
 
     async def send(self, value: Envelope, ctx: Context) -> Sent:
@@ -49,6 +48,7 @@ class Sender:
             raise Postponed(1) from None
         except Exception as error:  # its message may quote the payload or a secret
             message = f"the sink raised {type(error).__name__}"
+            message += f": {error}" if isinstance(error, Misuse) else ""  # a setting of Duly's
             raise Setback("sink.exception", message, value.retry.policy(), None) from None
 
     async def _sink(self, value: Envelope) -> Sink:
@@ -71,6 +71,8 @@ class Sender:
     async def _in_turn(self, sink: Sink, parcel: Parcel) -> int | None:
         session = await self._delivery.app.session()
         if (kept := self._loops.get(session)) is None:
+            for old in [each for each in list(self._loops) if each.closing.is_set()]:
+                self._loops.pop(old, None)
             kept = self._loops[session] = Shared(session), {}
         (shared, receivers), name = kept, sink.receiver()
         turns = receivers.get(name) or receivers.setdefault(name, Turns())

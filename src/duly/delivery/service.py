@@ -58,7 +58,8 @@ class Delivery:
             raise DeclarationError("this app has a Delivery already; use app.features[Delivery]")
         self.app = app
         self.sinks: dict[str, type[Sink]] = {}
-        for kind in (HttpSink, KafkaSink, *sinks):
+        kinds: list[type[Sink]] = [HttpSink, KafkaSink, *sinks]
+        for kind in kinds:
             self.register(kind)
         self.destinations = Destinations(self)
         declare = app.operation(MESSAGE_TYPE, queue="messages", timeout=_SEND_SECONDS)

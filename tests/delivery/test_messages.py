@@ -1,0 +1,242 @@
+"""Messages through `Delivery`, with a sink of the test's own."""
+
+import asyncio
+import base64
+import itertools
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import pytest
+
+import duly
+from duly.delivery import Delivery, NotPending, Sink, Undelivered
+from duly.delivery.turns import AT_ONCE
+from tests.engine.kit import drain
+from tests.support.waiting import until
+
+
+class Post:
+    """What the sink has sent, and what it does when it is asked to."""
+
+    def __init__(self, app):
+        self.sent = []
+        self.act = lambda sink: None
+        post = self
+
+        class Note(Sink):
+            type: Literal["note"] = "note"
+            to: str = "ada"
+
+            def receiver(self):
+                return self.to
+
+            async def send(self, parcel, shared):
+                if waiting := post.act(self):
+                    await waiting
+                post.sent.append(parcel)
+                return 200
+
+        self.delivery = Delivery(app, [Note])
+
+
+@pytest.fixture
+def post(app):
+    return Post(app)
+
+
+def note(**fields):
+    given = {"delay_seconds": 0, "payload": {"order": 17}, "sink": {"type": "note"}} | fields
+    return {name: item for name, item in given.items() if item is not ...}
+
+
+def failing(error):
+    def act(sink):
+        raise error
+
+    return act
+
+
+async def test_a_message_is_sent_at_its_time_and_not_before(app, post, backend):
+    receipt = await post.delivery.submit(note(delay_seconds=3600, tag="t", reference="r"))
+    await drain(app)
+    waiting = await post.delivery.query(reference="r")
+    assert (waiting.state, waiting.deliver_at, post.sent) == ("PENDING", receipt.deliver_at, [])
+    await backend.advance(3601)
+    await drain(app)
+    [parcel], status = post.sent, await post.delivery.query(receipt.message_id)
+    assert (parcel.message_id, parcel.body) == (receipt.message_id, b'{"order":17}')
+    assert (status.state, status.tag, status.attempts) == ("DELIVERED", "t", 1)
+    assert status.history[0].status == 200 and status.history[0].late_ms >= 900
+
+
+async def test_the_largest_payload_arrives_byte_for_byte_and_a_past_time_means_now(app, post):
+    body = bytes(range(256)) * 1024
+    message = note(payload=..., delay_seconds=..., deliver_at="2001-01-01T00:00:00Z")
+    await post.delivery.submit(message | {"payload_base64": base64.b64encode(body).decode()})
+    await drain(app)
+    assert post.sent[0].body == body
+    with pytest.raises(duly.InvalidValue, match="256 KiB"):
+        await post.delivery.submit(
+            message | {"payload_base64": base64.b64encode(body + b"x").decode()}
+        )
+
+
+@pytest.mark.parametrize(
+    ("wrong", "field"),
+    [
+        ({"delay_seconds": ...}, "delay_seconds"),
+        ({"deliver_at": "2030-01-01T00:00:00Z"}, "deliver_at"),
+        ({"delay_seconds": ..., "deliver_at": "2030-01-01T00:00:00"}, "deliver_at"),
+        ({"delay_seconds": 11 * 366 * 86_400}, "delay_seconds"),
+        ({"payload": ...}, "payload"),
+        ({"payload": float("nan")}, "payload"),
+        ({"payload": ..., "payload_base64": "?"}, "payload_base64"),
+        ({"sink": {"type": "fax"}}, "sink.type"),
+        ({"sink": {"type": "note", "to": 5}}, "sink.to"),
+        ({"sink": "note"}, "sink"),
+        ({"sink": ..., "destination": "nowhere"}, "destination"),
+    ],
+)
+async def test_a_bad_message_names_its_field_and_stores_none_of_its_batch(
+    sqlite_backend, wrong, field
+):
+    async with duly.App(sqlite_backend.url) as app:
+        with pytest.raises(duly.InvalidValue) as raised:
+            await Post(app).delivery.submit_many([note(), note(**wrong)])
+        assert f"messages.1.{field}" in [violation.field for violation in raised.value.violations]
+        assert await app.search() == []
+
+
+async def test_retries_wait_as_the_default_says_and_a_failure_can_be_redelivered(
+    app, post, backend
+):
+    post.act = failing(Undelivered("note.503", retry=True))
+    first = (await post.delivery.submit(note())).message_id
+    for wait in (30, 60, 120, 240, 480):
+        await drain(app)
+        status = await post.delivery.query(first)
+        gap = status.next_attempt_at - status.history[-1].started_at
+        assert gap.total_seconds() == pytest.approx(wait, rel=0.05, abs=3 + wait * 0.05)
+        await backend.advance(wait * 1.1)
+    await drain(app)
+    status = await post.delivery.query(first)
+    assert (status.state, [each.status for each in status.history]) == ("FAILED", [503] * 6)
+    post.act = lambda sink: None
+    second, again = [await post.delivery.redeliver(first) for _ in range(2)]
+    await drain(app)
+    status = await post.delivery.query(second.message_id)
+    assert (status.state, status.redelivery_of, len(post.sent)) == ("DELIVERED", first, 1)
+    assert (again.message_id, again.replayed) == (second.message_id, True)
+    with pytest.raises(NotPending):
+        await post.delivery.redeliver(second.message_id)
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "code"),
+    [
+        (
+            Undelivered("note.refused", "hunter2hunter2 is unknown", retry=False),
+            "FAILED",
+            "note.refused",
+        ),
+        (KeyError("hunter2hunter2"), "PENDING", "sink.exception"),
+    ],
+)
+async def test_a_sinks_error_is_kept_without_its_settings(app, post, caplog, error, state, code):
+    post.act = failing(error)
+    receipt = await post.delivery.submit(note(sink={"type": "note", "to": "hunter2hunter2"}))
+    await drain(app)
+    status = await post.delivery.query(receipt.message_id)
+    assert (status.state, status.history[0].error) == (state, code)
+    assert (
+        "hunter2" not in f"{status} {caplog.text} {await app.handle(receipt.message_id).inspect()}"
+    )
+
+
+async def test_only_a_pending_message_is_moved_or_cancelled_on_any_surface(app, post):
+    sending, go = asyncio.Event(), asyncio.Event()
+    post.act = lambda sink: sending.set() or go.wait()
+    delivery = post.delivery
+    kept, dropped = await delivery.submit_many([note(delay_seconds=60, reference=r) for r in "ab"])
+    at = datetime.now(UTC) + timedelta(days=1)
+    assert (await delivery.reschedule(reference="b", at=at)).deliver_at == at
+    assert (await delivery.cancel(reference="b")).state == "CANCELLED"
+    assert (await delivery.cancel(dropped.message_id)).state == "CANCELLED"
+    await delivery.reschedule(kept.message_id, delay=0)
+    async with app.worker():
+        await sending.wait()
+        for refused in (
+            delivery.cancel(kept.message_id),
+            delivery.reschedule(reference="a", delay=9),
+        ):
+            with pytest.raises(NotPending) as raised:
+                await refused
+            assert raised.value.state == "DELIVERING"
+        assert not await app.handle(kept.message_id).cancel()
+        go.set()
+    assert [parcel.message_id for parcel in post.sent] == [kept.message_id]
+
+
+async def test_a_cancel_that_wins_its_race_means_never_sent(app, post):
+    async def cancel(receipt):
+        try:
+            return (await post.delivery.cancel(receipt.message_id)).message_id
+        except NotPending:
+            return None
+
+    async with app.worker(5) as worker:
+        receipts = await post.delivery.submit_many([note()] * 200)
+        cancelled = set(await asyncio.gather(*map(cancel, receipts))) - {None}
+        await worker.drain()
+    sent = [parcel.message_id for parcel in post.sent]
+    assert sorted([*sent, *cancelled]) == sorted(receipt.message_id for receipt in receipts)
+
+
+async def test_a_key_repeats_a_message_or_a_whole_batch(app, post):
+    submit, batch = post.delivery.submit_many, [note(reference="r"), note(delay_seconds=5)]
+    first, again = await submit(batch, key="k"), await submit(batch, key="k")
+    assert [(r.message_id, r.deliver_at, True) for r in first] == [
+        (r.message_id, r.deliver_at, r.replayed) for r in again
+    ]
+    with pytest.raises(duly.KeyConflict):
+        await submit([*batch, note()], key="k")
+    with pytest.raises(duly.Duplicate):
+        await submit([note(), note(reference="r")])
+    assert len(await app.search()) == 2
+
+
+async def test_a_caller_finds_its_own_messages_and_an_operator_its_tenants(app, post):
+    ada, bob = duly.Caller("ada", "acme"), duly.Caller("bob", "bolt")
+    delivery, boss = post.delivery, duly.Caller("boss", "acme", {"operator"})
+    mine = (await delivery.submit(note(tag='ä"%'), caller=ada)).message_id
+    other = (await delivery.submit(note(tag="ä"), caller=bob)).message_id
+    await delivery.cancel(other, caller=bob)
+
+    async def found(**filters):
+        return [status.message_id for status in await delivery.search(**filters)]
+
+    assert await found(caller=ada) == await found(caller=boss) == await found(tag='ä"%') == [mine]
+    assert await found(state="CANCELLED") == await found(tag="ä") == [other]
+    assert await found(sink_type="note", limit=1) + await found(after=other) == [other, mine]
+    assert (
+        await found(sink_type="http") == await found(since=datetime(2200, 1, 1, tzinfo=UTC)) == []
+    )
+    for caller in (ada, boss):
+        with pytest.raises(duly.NotFound):
+            await delivery.query(other, caller=caller)
+
+
+async def test_a_hung_receiver_with_5000_due_holds_few_slots_and_spends_no_retries(app, post):
+    hung, go = itertools.count(), asyncio.Event()
+    post.act = lambda sink: None if sink.to == "ada" else (next(hung), go.wait())[1]
+    for _ in range(5):
+        stuck = await post.delivery.submit_many([note(sink={"type": "note", "to": "hung"})] * 1000)
+    healthy = await post.delivery.submit(note())
+    async with app.worker(grace=0):
+        await until(lambda: post.sent, "the other receiver's message")
+    assert [parcel.message_id for parcel in post.sent] == [healthy.message_id]
+    assert next(hung) == AT_ONCE
+    status = await post.delivery.query(stuck[0].message_id)
+    assert status.state == "PENDING" and all(
+        t.error == "attempt.interrupted" for t in status.history
+    )
