@@ -4,10 +4,10 @@ import importlib.util
 import ssl
 from typing import Annotated, ClassVar, Literal
 
-from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from duly.delivery import addresses
+from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
 
 ID_HEADER = "webhook-id"
 MISSING = "the Kafka sink needs aiokafka; install it with: pip install 'duly[kafka]'"
@@ -98,7 +98,7 @@ class KafkaSink(Sink):
         except ImportError:  # another process, which has the extra, may take the next attempt
             raise Undelivered("kafka.missing", MISSING, retry=True) from None
 
-        login = self.sasl and (self.sasl.mechanism, self.sasl.username, self.sasl.password)
+        login = (self.sasl.mechanism, self.sasl.username, self.sasl.password) if self.sasl else None
         settings = Settings(
             tuple(sorted(self.servers)), self.timeout_seconds, self.tls, self.tls_ca, login
         )

@@ -11,7 +11,7 @@ import ssl
 from contextvars import ContextVar
 from typing import Any
 
-import aiokafka.conn
+import aiokafka.conn  # type: ignore[import-untyped]
 
 from duly.delivery import addresses
 

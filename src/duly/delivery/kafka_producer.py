@@ -5,17 +5,24 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Self
 
-from aiokafka import AIOKafkaProducer, errors
-from duly.delivery.sinks import Undelivered
+from aiokafka import AIOKafkaProducer, errors  # type: ignore[import-untyped]
 
 from duly.delivery.addresses import Denied
 from duly.delivery.kafka_dialling import DIALLER, Dialler
+from duly.delivery.sinks import Undelivered
 
 CLOSING = 2.0  # seconds; every attempt has ended by then, so nothing waits on what is unsent
 _SIGN_IN = (
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
     errors.IllegalSaslStateError,
+)
+# Not worth aiokafka's immediate retries, but likely to be over in minutes.
+_PASSING = (
+    errors.UnknownError,
+    errors.BrokerNotAvailableError,
+    errors.ReplicaNotAvailableError,
+    errors.CorruptRecordException,
 )
 _UNREACHABLE = (errors.KafkaConnectionError, errors.NodeNotReadyError, OSError)
 _SLOW = (TimeoutError, errors.KafkaTimeoutError, errors.RequestTimedOutError)
@@ -112,11 +119,9 @@ class Producer:
 def _explain(error: Exception, fault: Exception | None) -> Undelivered:
     """Name a failure without quoting the broker. `fault` is why a connection failed meanwhile."""
     name = type(error).__name__
-    if isinstance(error, errors.BrokerResponseError) and not error.retriable:
-        # An unknown topic may yet be created, and an unknown error is the broker's own fault.
-        passing = isinstance(error, errors.UnknownTopicOrPartitionError | errors.UnknownError)
-        if not passing:
-            return Undelivered("kafka.refused", name, retry=False)
+    final = isinstance(error, errors.BrokerResponseError) and not error.retriable
+    if final and not isinstance(error, _PASSING):
+        return Undelivered("kafka.refused", name, retry=False)
     if isinstance(fault, Denied):
         return Undelivered("kafka.denied", str(fault), retry=False)
     if isinstance(fault, _SIGN_IN):

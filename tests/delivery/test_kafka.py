@@ -1,0 +1,310 @@
+"""The Kafka sink against librdkafka's mock cluster, read back by librdkafka's consumer."""
+
+import asyncio
+import base64
+import contextlib
+import ctypes
+import logging
+import socket
+import ssl
+import subprocess
+import sys
+
+import aiokafka.conn
+import confluent_kafka
+import pytest
+from confluent_kafka import KafkaError
+
+import duly
+from duly.delivery import Delivery, addresses
+
+PRODUCE = 0
+TOPIC = "orders"
+BROKERS = (1, 2, 3)
+
+
+class Cluster:
+    """Three mock brokers. Only the C interface can make them fail."""
+
+    def __init__(self):
+        self._library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
+        for name in ("new", "mock_cluster_new"):
+            getattr(self._library, f"rd_kafka_{name}").restype = ctypes.c_void_p
+        self._library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        problem = ctypes.create_string_buffer(256)
+        self._client = ctypes.c_void_p(self._library.rd_kafka_new(0, None, problem, 256))
+        self._handle = ctypes.c_void_p(self._library.rd_kafka_mock_cluster_new(self._client, 3))
+        self.servers = self.call("cluster_bootstraps").decode().split(",")
+        self.call("topic_create", TOPIC.encode(), 1, 3)
+
+    def call(self, name, *arguments):
+        return getattr(self._library, f"rd_kafka_mock_{name}")(self._handle, *arguments)
+
+    def refuse(self, code):
+        self.call("push_request_errors_array", PRODUCE, 1, (ctypes.c_int * 1)(code))
+
+    def records(self):
+        settings = {"bootstrap.servers": ",".join(self.servers), "group.id": "reader"}
+        consumer = confluent_kafka.Consumer(settings)
+        try:
+            partition = confluent_kafka.TopicPartition(TOPIC, 0, 0)
+            _, count = consumer.get_watermark_offsets(partition, timeout=20)
+            consumer.assign([partition])
+            return consumer.consume(count, timeout=20) if count else []
+        finally:
+            consumer.close()
+
+    def close(self):
+        self.call("cluster_destroy")
+        self._library.rd_kafka_destroy(self._client)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("DULY_ALLOW_HOSTS", "127.0.0.1")
+    cluster = Cluster()
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+async def delivery(cluster, sqlite_backend):
+    app = duly.App(sqlite_backend.url)
+    delivery = Delivery(app)
+    async with app, app.worker():
+        yield delivery
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Each request that aiokafka makes, with its connection."""
+    seen, send = [], aiokafka.conn.AIOKafkaConnection.send
+
+    def watched(connection, request, *arguments, **options):
+        seen.append((connection, request))
+        return send(connection, request, *arguments, **options)
+
+    monkeypatch.setattr(aiokafka.conn.AIOKafkaConnection, "send", watched)
+    return seen
+
+
+def message(cluster, body=b"hello", attempts=1, **sink):
+    return {
+        "delay_seconds": 0,
+        "payload_base64": base64.b64encode(body).decode(),
+        "sink": {"type": "kafka", "servers": cluster.servers, "topic": TOPIC, **sink},
+        "retry": {"attempts": attempts, "delay": 0.05},
+    }
+
+
+async def until(delivery, receipt, reached):
+    async with asyncio.timeout(60):
+        while not reached(status := await delivery.query(receipt.message_id)):
+            await asyncio.sleep(0.02)
+    return status
+
+
+def ended(status):
+    return status.state in ("DELIVERED", "FAILED")
+
+
+async def deliver(delivery, message):
+    return await until(delivery, await delivery.submit(message), ended)
+
+
+def outcome(status):
+    return status.state, [attempt.error for attempt in status.history]
+
+
+async def test_largest_payload_arrives_with_its_key_headers_and_id(cluster, delivery):
+    body = bytes(range(256)) * 1024
+    status = await deliver(delivery, message(cluster, body, key="é-17", headers={"trace": "a"}))
+    [record] = cluster.records()
+    assert outcome(status) == ("DELIVERED", [None])
+    assert (record.value(), record.key()) == (body, "é-17".encode())
+    assert dict(record.headers()) == {"trace": b"a", "webhook-id": status.message_id.encode()}
+
+
+async def test_messages_share_a_connection_and_ask_for_all_replicas(cluster, delivery, requests):
+    bodies = [b"", *(b"%d" % n for n in range(20))]
+    await asyncio.gather(*(deliver(delivery, message(cluster, body)) for body in bodies))
+    writes = [(c, r.required_acks) for c, r in requests if r.API_KEY == PRODUCE]
+    assert [acks for _, acks in set(writes)] == [-1]
+    assert sorted(record.value() for record in cluster.records()) == sorted(bodies)
+
+
+@pytest.mark.parametrize(
+    "code", [KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.MSG_SIZE_TOO_LARGE]
+)
+async def test_lasting_refusal_fails_at_once(cluster, delivery, code):
+    cluster.refuse(code)
+    status = await deliver(delivery, message(cluster, attempts=3))
+    assert outcome(status) == ("FAILED", ["kafka.refused"])
+    assert cluster.records() == []
+
+
+async def test_passing_refusal_is_retried(cluster, delivery):
+    cluster.refuse(KafkaError.UNKNOWN)
+    status = await deliver(delivery, message(cluster, attempts=3))
+    assert outcome(status) == ("DELIVERED", ["kafka.unavailable", None])
+    assert len(cluster.records()) == 1
+
+
+@pytest.mark.parametrize("connected_before", [False, True])
+async def test_not_delivered_until_a_broker_acknowledges(cluster, delivery, connected_before):
+    if connected_before:
+        await deliver(delivery, message(cluster, b"first", attempts=20, timeout_seconds=1))
+    for broker in BROKERS:
+        cluster.call("broker_set_down", broker)
+    receipt = await delivery.submit(message(cluster, attempts=20, timeout_seconds=1))
+    status = await until(delivery, receipt, lambda s: any(t.error for t in s.history))
+    assert not ended(status)
+    assert status.history[0].error == "kafka.unreachable"
+    for broker in BROKERS:
+        cluster.call("broker_set_up", broker)
+    assert (await until(delivery, receipt, ended)).state == "DELIVERED"
+    assert cluster.records()[-1].value() == b"hello"
+
+
+async def test_silent_server_times_out(cluster, delivery):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = [f"127.0.0.1:{silent.getsockname()[1]}"]
+        status = await deliver(delivery, message(cluster, servers=servers, timeout_seconds=0.4))
+    assert outcome(status) == ("FAILED", ["kafka.timeout"])
+
+
+async def test_private_server_is_refused_by_address_and_by_name(cluster, delivery, monkeypatch):
+    monkeypatch.delenv("DULY_ALLOW_HOSTS")
+    with pytest.raises(duly.InvalidValue, match="DULY_ALLOW_HOSTS"):
+        await delivery.submit(message(cluster))
+    with socket.create_server(("127.0.0.1", 0)) as private:
+        servers = [f"broker.invalid:{private.getsockname()[1]}"]
+        found = socket.getaddrinfo(*private.getsockname(), type=socket.SOCK_STREAM)
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+        status = await deliver(delivery, message(cluster, attempts=3, servers=servers))
+    assert outcome(status) == ("FAILED", ["kafka.denied"])
+    assert "DULY_ALLOW_HOSTS" in status.history[0].detail
+
+
+async def test_advertised_broker_on_a_denied_address_is_never_dialled(cluster, delivery):
+    with socket.create_server(("127.0.0.2", 0)) as private:
+        private.setblocking(False)
+        for broker in BROKERS:
+            cluster.call("broker_set_host_port", broker, b"127.0.0.2", private.getsockname()[1])
+        status = await deliver(delivery, message(cluster, attempts=3, timeout_seconds=2))
+        with pytest.raises(BlockingIOError):
+            private.accept()
+    assert outcome(status) == ("FAILED", ["kafka.denied"])
+
+
+async def test_the_address_that_was_checked_is_the_one_dialled(cluster, delivery, monkeypatch):
+    async def resolve(host, port):
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(addresses, "resolve", resolve)
+    servers = [cluster.servers[0].replace("127.0.0.1", "broker.invalid")]
+    assert (await deliver(delivery, message(cluster, servers=servers))).state == "DELIVERED"
+
+
+async def test_logs_hold_nothing_of_a_message(cluster, delivery, caplog):
+    caplog.set_level(logging.DEBUG)
+    sent = message(cluster, b"canary", key="canary", headers={"token": "canary"})
+    assert (await deliver(delivery, sent)).state == "DELIVERED"
+    assert "canary" not in caplog.text
+
+
+async def test_own_use_of_aiokafka_is_neither_guarded_nor_silenced(
+    cluster, delivery, caplog, monkeypatch
+):
+    await deliver(delivery, message(cluster))
+    monkeypatch.delenv("DULY_ALLOW_HOSTS")
+    caplog.set_level(logging.DEBUG)
+    async with aiokafka.AIOKafkaProducer(bootstrap_servers=cluster.servers) as producer:
+        await producer.send_and_wait(TOPIC, b"my own")
+    assert "my own" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("servers", []),
+        ("servers", ["127.0.0.1"]),
+        ("servers", ["127.0.0.1:70000"]),
+        ("topic", "two words"),
+        ("key", "\ud800"),
+        ("headers", {"a": "b\nc"}),
+        ("headers", {"Webhook-ID": "forged"}),
+        ("timeout_seconds", 31),
+        ("tls", True),
+        ("sasl", {"username": "u", "password": "p"}),
+    ],
+)
+async def test_unfit_setting_is_refused_by_name(cluster, delivery, field, value):
+    with pytest.raises(duly.InvalidValue, match=f"sink.{field}"):
+        await delivery.submit(message(cluster, **{field: value}))
+
+
+async def test_destination_may_set_tls_and_sasl(cluster, delivery):
+    sink = message(cluster, tls=True, sasl={"username": "u", "password": "canary"})["sink"]
+    saved = await delivery.read_sink(sink, inline=False)
+    assert saved.sasl.password == "canary"
+    assert "canary" not in saved.shown() + repr(saved)
+    with pytest.raises(duly.InvalidValue, match="tls_ca"):
+        await delivery.read_sink({**sink, "tls_ca": "not a certificate"}, inline=False)
+
+
+@pytest.fixture
+async def behind_tls(cluster, tmp_path):
+    """The settings of a sink that reaches the cluster through TLS, as `localhost` alone."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = (
+        "req -x509 -nodes -newkey rsa:2048 -subj /CN=mock -addext subjectAltName=DNS:localhost"
+    )
+    openssl = await asyncio.create_subprocess_exec(
+        "openssl", *options.split(), "-keyout", key, "-out", certificate
+    )
+    assert await openssl.wait() == 0
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        answers, broker = await asyncio.open_connection(*cluster.servers[0].split(":"))
+        await asyncio.gather(pipe(reader, broker), pipe(answers, writer))
+
+    server = await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)
+    port = server.sockets[0].getsockname()[1]
+    cluster.call("partition_set_leader", TOPIC.encode(), 0, 1)
+    for broker in BROKERS:
+        cluster.call("broker_set_host_port", broker, b"localhost", port)
+    with contextlib.closing(server):
+        servers = [f"localhost:{port}"]
+        yield message(cluster, servers=servers, tls=True, tls_ca=certificate.read_text())["sink"]
+
+
+@pytest.mark.parametrize("flaw", [None, "authority", "name"])
+async def test_tls_verifies_the_authority_and_the_name(cluster, behind_tls, delivery, flaw):
+    if flaw == "authority":
+        del behind_tls["tls_ca"]
+    if flaw == "name":
+        behind_tls["servers"] = [behind_tls["servers"][0].replace("localhost", "127.0.0.1")]
+    await delivery.destinations.put("secure", behind_tls)
+    sent = message(cluster) | {"destination": "secure"}
+    del sent["sink"]
+    expected = ("FAILED", ["kafka.tls"]) if flaw else ("DELIVERED", [None])
+    assert outcome(await deliver(delivery, sent)) == expected
+
+
+async def test_missing_library_names_the_extra(cluster, delivery, monkeypatch):
+    monkeypatch.setitem(sys.modules, "aiokafka", None)
+    with pytest.raises(duly.InvalidValue, match=r"duly\[kafka\]"):
+        await delivery.submit(message(cluster))
+
+
+def test_importing_the_sink_does_not_import_aiokafka():
+    script = "import sys, duly.delivery.kafka; sys.exit('aiokafka' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
