@@ -9,6 +9,7 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -112,6 +113,19 @@ async def revoke(app: App, token_id: str) -> Token:
         await store.write_document(replace(found[0], body=json.dumps(body)))
     # What was given is not quoted, since it may be the token itself.
     raise UnknownToken("there is no such token; give its ID, as `duly token list` shows it")
+
+
+def presented(authorization: str) -> str | None:
+    """Return the Duly token in an Authorization header, if that is what it holds."""
+    scheme, _, text = authorization.partition(" ")
+    return text.strip() if scheme.lower() == "bearer" and text.strip().startswith(PREFIX) else None
+
+
+def forwarded(header_names: Iterable[str]) -> bool:
+    """Whether a request came through a proxy, and so is not local although its peer is."""
+    return any(
+        name.startswith(("forwarded", "x-forwarded", "x-real-ip", "via")) for name in header_names
+    )
 
 
 class Verifier:

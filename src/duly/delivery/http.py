@@ -83,6 +83,12 @@ class HttpSink(Sink):
                 key_of(str(one))
         return secret
 
+    @classmethod
+    async def warm_up(cls, shared: Shared) -> None:
+        from duly.delivery import pool  # aiohttp is slow to import, and only workers need it
+
+        await shared.get("http", pool.connect)
+
     async def check(self) -> None:
         try:
             check_literal(_target(self.url).host)
@@ -97,7 +103,7 @@ class HttpSink(Sink):
         return f"{self.method} {target.origin}{target.url.raw_path}"
 
     async def send(self, parcel: Parcel, shared: Shared) -> int:
-        from duly.delivery import pool  # aiohttp is slow to import, and many apps send nothing
+        from duly.delivery import pool
 
         target = _target(self.url)
         headers = self._headers_for(parcel, target)

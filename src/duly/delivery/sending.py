@@ -16,6 +16,7 @@ from duly.model.errors import Misuse, StoreUnavailable
 from duly.model.projection import leaves
 from duly.model.scrub import scrub
 from duly.model.signals import Postponed, Setback
+from duly.model.time import MAX_SECONDS
 
 if TYPE_CHECKING:
     from duly.delivery.service import Delivery
@@ -68,13 +69,21 @@ class Sender:
             message = f'its settings no longer fit the sink "{name}"'
             raise Undelivered("sink.unreadable", message, retry=False) from None
 
-    async def _in_turn(self, sink: Sink, parcel: Parcel) -> int | None:
-        session = await self._delivery.app.session()
+    async def warm_up(self, session: Session) -> float:
+        """A chore that has one step."""
+        for kind in list(self._delivery.sinks.values()):
+            await kind.warm_up(self._kept(session)[0])
+        return MAX_SECONDS
+
+    def _kept(self, session: Session) -> tuple[Shared, dict[str, Turns]]:
         if (kept := self._loops.get(session)) is None:
             for old in [each for each in list(self._loops) if each.closing.is_set()]:
                 self._loops.pop(old, None)
             kept = self._loops[session] = Shared(session), {}
-        (shared, receivers), name = kept, sink.receiver()
+        return kept
+
+    async def _in_turn(self, sink: Sink, parcel: Parcel) -> int | None:
+        (shared, receivers), name = self._kept(await self._delivery.app.session()), sink.receiver()
         turns = receivers.get(name) or receivers.setdefault(name, Turns())
         turns.users += 1
         try:

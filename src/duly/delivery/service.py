@@ -63,7 +63,9 @@ class Delivery:
             self.register(kind)
         self.destinations = Destinations(self)
         declare = app.operation(MESSAGE_TYPE, queue="messages", timeout=_SEND_SECONDS)
-        self._operation = declare(Sender(self).send)
+        sender = Sender(self)
+        self._operation = declare(sender.send)
+        app.chores.append(sender.warm_up)
         app.features[Delivery] = self
 
     def register(self, kind: type[Sink]) -> type[Sink]:

@@ -111,6 +111,10 @@ class Sink(BaseModel):
         """Deliver, or raise `Undelivered`. Return a status to show, if there is one."""
         raise NotImplementedError
 
+    @classmethod
+    async def warm_up(cls, shared: Shared) -> None:
+        """Do what would make the first delivery late. Called when a worker starts."""
+
     async def check(self) -> None:
         """Raise `Unfit` for a setting that cannot work. Called before anything is stored."""
 

@@ -45,6 +45,13 @@ def wordless(error: BaseException) -> BaseException:
     return bare.with_traceback(error.__traceback__)
 
 
+def whereabouts(error: BaseException) -> str:
+    """Return a bug's type and place. Its message may quote a request, and is left out."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = "".join(f"\n  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
+    return f"{type(error).__name__}{places}"
+
+
 def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None:
     """Return the traceback of an unexpected exception, with its causes."""
     if isinstance(error, Reject | RetryAfter | AttemptTimeout):

@@ -9,8 +9,6 @@ from duly.engine.app import App
 from duly.model.caller import LOCAL, Caller
 from duly.model.errors import DulyError, Forbidden
 
-_FORWARDING = ("forwarded", "x-forwarded", "x-real-ip", "via")
-
 
 class Unauthenticated(DulyError):
     """The call does not prove who makes it."""
@@ -27,8 +25,7 @@ class Gate:
 
     async def identify(self, peer: str, metadata: Mapping[str, str]) -> Caller:
         """Return the caller, or refuse the call."""
-        scheme, _, text = metadata.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (text := text.strip()).startswith(tokens.PREFIX):
+        if text := tokens.presented(metadata.get("authorization", "")):
             if not (caller := await self._tokens.caller(text)):
                 raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
             if "client" not in caller.roles:
@@ -43,7 +40,7 @@ class Gate:
             raise Unauthenticated("send the metadata authorization: Bearer TOKEN")
         if not _is_loopback(peer):
             raise Forbidden("only calls from this machine are served")
-        if any(name.startswith(_FORWARDING) for name in metadata):
+        if tokens.forwarded(metadata):
             raise Forbidden("a forwarded call is not local; connect directly, without a proxy")
         return LOCAL
 

@@ -1,11 +1,11 @@
 """Errors as gRPC statuses, from one table."""
 
 import logging
-import traceback
 
 from grpc import StatusCode
 
 from duly.model import errors
+from duly.model.failure import whereabouts
 from duly.rpc.callers import Unauthenticated
 
 log = logging.getLogger("duly.rpc")
@@ -33,10 +33,7 @@ def status(error: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str], ..
     """Return the code, detail and trailers for an error. What they leave out goes to the log."""
     code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), None)
     if code is None or not isinstance(error, errors.DulyError):
-        # A bug's message may quote the request, so only its type and place are kept.
-        frames = traceback.extract_tb(error.__traceback__)
-        places = "".join(f"\n  at {f.filename}:{f.lineno} in {f.name}" for f in frames)
-        log.error("a call failed: it raised %s%s", type(error).__name__, places)
+        log.error("a call failed: it raised %s", whereabouts(error))
         return StatusCode.INTERNAL, "see the server's log", (("duly-code", "server.error"),)
     detail = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
     trailers = {"duly-code": error.code}

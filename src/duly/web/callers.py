@@ -19,7 +19,6 @@ from duly.web.problems import Internal, Unauthenticated, fault
 Unguarded: TypeAlias = Callable[[Request], Caller]
 
 _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([^:\[\]]+))(?::[0-9]{1,5})?")
-_FORWARDING = ("forwarded", "x-forwarded", "x-real-ip", "via")
 
 
 class Gate:
@@ -36,8 +35,7 @@ class Gate:
 
     async def identify(self, request: Request) -> Caller:
         """Return the caller, or refuse the request."""
-        scheme, _, text = ",".join(request.headers.getlist("authorization")).partition(" ")
-        if scheme.lower() == "bearer" and (text := text.strip()).startswith(tokens.PREFIX):
+        if text := tokens.presented(",".join(request.headers.getlist("authorization"))):
             if caller := await self._tokens.caller(text):
                 return caller
             raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
@@ -76,7 +74,7 @@ def local(request: Request) -> Caller:
     headers = request.headers
     if request.client is None or not is_loopback(request.client.host):
         raise Forbidden("only requests from this machine are served")
-    if any(name.startswith(_FORWARDING) for name in headers):
+    if tokens.forwarded(headers):
         raise Forbidden("a forwarded request is not local; connect directly, without a proxy")
     host = ",".join(headers.getlist("host")).lower()
     parts = _HOST.fullmatch(host)

@@ -1,7 +1,6 @@
 """Errors as RFC 9457 problem documents, from one table."""
 
 import logging
-import traceback
 from collections.abc import Iterable
 from dataclasses import asdict
 from http import HTTPStatus
@@ -10,6 +9,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from duly.model import errors
+from duly.model.failure import whereabouts
 
 log = logging.getLogger("duly.web")
 
@@ -79,10 +79,8 @@ STATUSES: dict[type | str, int] = {
 
 
 def fault(error: Exception, source: str) -> Internal:
-    """Stand in for a bug. Its message may quote the request, so only its type and place are kept."""
-    frames = traceback.extract_tb(error.__traceback__)
-    places = "".join(f"\n  at {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames)
-    return Internal(f"{source} raised {type(error).__name__}{places}")
+    """Stand in for a bug."""
+    return Internal(f"{source} raised {whereabouts(error)}")
 
 
 def problem(error: Exception, **members: str) -> JSONResponse:
