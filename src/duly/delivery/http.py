@@ -88,6 +88,7 @@ class HttpSink(Sink):
         from duly.delivery import pool  # aiohttp is slow to import, and only workers need it
 
         await shared.get("http", pool.connect)
+        check_literal("")  # a malformed DULY_ALLOW_HOSTS is logged now
 
     async def check(self) -> None:
         try:
