@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from duly.cli import building, journal, repairing, reporting, requesting, retention, serving, tokens
+from duly.cli import (
+    building,
+    destinations,
+    journal,
+    repairing,
+    reporting,
+    requesting,
+    retention,
+    sending,
+    serving,
+    tokens,
+)
 from duly.cli.errors import explained
 from duly.cli.terminal import start_logging
 
@@ -17,7 +28,8 @@ program = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for group in (serving, building, requesting, reporting, repairing, journal, retention, tokens):
+_OPERATIONS = (serving, building, requesting, reporting, repairing)
+for group in (*_OPERATIONS, sending, destinations, journal, retention, tokens):
     program.add_typer(group.commands)
 
 

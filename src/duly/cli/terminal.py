@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+from collections.abc import Sequence
 
 from duly.model.errors import Misuse
 
@@ -32,6 +33,14 @@ def say(text: str) -> None:
 def show_json(data: object) -> None:
     """Print a result as JSON."""
     print(printable(json.dumps(data, ensure_ascii=False, indent=2)), flush=True)
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print rows in columns, one line each."""
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def start_logging() -> None:

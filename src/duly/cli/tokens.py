@@ -7,7 +7,7 @@ import typer
 from duly.audit import tokens
 from duly.cli.loading import complete, load_app
 from duly.cli.options import AppOption, JsonOption, StoreOption
-from duly.cli.terminal import one_line, say, show_json
+from duly.cli.terminal import say, show_json, show_table
 from duly.cli.times import read_duration, spell
 from duly.model.caller import ROLES, Caller
 
@@ -57,10 +57,7 @@ def list_tokens(
     if as_json:
         show_json([token.to_dict() for token in found])
     elif found:
-        rows = [("ID", "CALLER", "TENANT", "ROLES", "STATE", "EXPIRES"), *map(_row, found)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        show_table([("ID", "CALLER", "TENANT", "ROLES", "STATE", "EXPIRES"), *map(_row, found)])
     else:
         say("there are no tokens; make one with: duly token create CALLER")
 
@@ -83,5 +80,5 @@ def revoke(
 
 def _row(token: tokens.Token) -> tuple[str, ...]:
     caller, expiry = token.caller, spell(token.expires_at) if token.expires_at else "never"
-    names = map(one_line, (caller.id, caller.tenant or "-", ",".join(sorted(caller.roles))))
+    names = caller.id, caller.tenant or "-", ",".join(sorted(caller.roles))
     return token.id, *names, token.state, expiry

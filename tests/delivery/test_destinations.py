@@ -1,0 +1,164 @@
+import asyncio
+import time
+
+import pytest
+
+import duly
+from duly.delivery import Delivery, destinations
+from duly.delivery.destinations import DestinationExists
+from duly.delivery.http import HttpSink
+from duly.engine.twins import run_sync
+from tests.support.waiting import until
+
+SECRET = "whsec_" + "c2VjcmV0" * 4
+SINK = {
+    "type": "http",
+    "url": "https://ada:hunter2@billing.example/hook?token=hunter2",
+    "headers": {"X-Key": "hunter2"},
+    "secret": SECRET,
+}
+MOVED = {"type": "http", "url": "https://moved.example/hook"}
+
+
+@pytest.fixture
+async def saved(sqlite_backend):
+    app = duly.App(sqlite_backend.url)
+    yield Delivery(app).destinations, (await app.session()).store
+    await app.close()
+
+
+async def test_a_destination_is_added_updated_and_deleted_and_never_shows_a_secret(app):
+    saved, ada = Delivery(app).destinations, duly.Caller("ada", roles={"operator"})
+    added = await saved.put("billing", HttpSink(**SINK), caller=ada)
+    assert (added.version, added.sink) == (1, "POST https://billing.example/hook")
+    assert await saved.list() == [added]
+    assert await saved.get("billing") == HttpSink(**SINK)
+    updated = await saved.put("billing", MOVED)
+    assert (updated.version, await saved.get("billing")) == (2, HttpSink(**MOVED))
+    assert await saved.delete("billing") == updated
+    assert (await saved.list(), await saved.get("billing")) == ([], None)
+    log = await (await app.session()).store.audit_log(None, 10, None)
+    assert [entry.action for entry in log] == [
+        f"destination.{verb}" for verb in ("added", "updated", "deleted")
+    ]
+    assert "'ada'" in repr(log[0])
+    assert not any(secret in repr([added, log]) for secret in ("hunter2", SECRET))
+
+
+async def test_of_several_who_add_one_name_one_succeeds(app):
+    saved = Delivery(app).destinations
+    adding = [saved.put("billing", SINK, exists=False) for _ in range(5)]
+    results = await asyncio.gather(*adding, return_exceptions=True)
+    assert sum(isinstance(result, DestinationExists) for result in results) == 4
+    assert [it.version for it in await saved.list()] == [1]
+
+
+async def test_a_missing_name_is_neither_updated_nor_deleted(saved):
+    for change in (saved[0].put("billing", SINK, exists=True), saved[0].delete("billing")):
+        with pytest.raises(duly.NotFound, match="no such destination"):
+            await change
+
+
+async def test_only_an_operator_of_all_tenants_sees_and_changes_destinations(saved):
+    saved, tenants = saved[0], duly.Caller("bob", "acme", {"operator"})
+    added = await saved.put("billing", SINK)
+    refused = []
+    for caller in ("client", tenants):
+        refused += [
+            saved.list(caller=caller),
+            saved.put("billing", MOVED, caller=caller),
+            saved.delete("billing", caller=caller),
+        ]
+    for call in refused:
+        with pytest.raises(duly.Forbidden):
+            await call
+    assert await saved.list() == [added]
+
+
+@pytest.mark.parametrize(
+    ("name", "sink", "field"),
+    [
+        *((name, SINK, "name") for name in ("", "a/b", "..", "a\n", "a\0", "a" * 101, None)),
+        ("billing", SINK | {"url": "ftp://billing.example"}, "sink.url"),
+        ("billing", {"type": "pigeon"}, "sink.type"),
+    ],
+)
+async def test_a_bad_name_or_sink_is_refused_by_its_field(saved, name, sink, field):
+    with pytest.raises(duly.InvalidValue) as caught:
+        await saved[0].put(name, sink)
+    assert [violation.field for violation in caught.value.violations] == [field]
+    assert (await saved[0].list(), await saved[0].get(name)) == ([], None)
+
+
+async def test_at_the_limits_a_destination_is_refused_but_others_can_change(saved, monkeypatch):
+    monkeypatch.setattr(destinations, "MAX_DESTINATIONS", 1)
+    monkeypatch.setattr(destinations, "MAX_SINK_BYTES", 1000)
+    await saved[0].put("billing", SINK)
+    with pytest.raises(duly.InvalidValue, match="the limit; delete some"):
+        await saved[0].put("another", SINK)
+    with pytest.raises(duly.InvalidValue, match="over the limit"):
+        await saved[0].put("billing", SINK | {"headers": {"X-Key": "x" * 1000}})
+    assert (await saved[0].put("billing", MOVED)).version == 2
+
+
+async def test_another_process_finds_a_new_name_at_once_and_a_change_soon(saved, sqlite_backend):
+    other = duly.App(sqlite_backend.url)
+    theirs = Delivery(other).destinations
+    assert await theirs.get("billing") is None
+    await saved[0].put("billing", SINK)
+    assert await theirs.get("billing") == HttpSink(**SINK)
+    await saved[0].put("billing", MOVED)
+    changed = asked = time.monotonic()
+    while await theirs.get("billing") != HttpSink(**MOVED):
+        assert asked - changed < 5
+        await asyncio.sleep(0.05)
+        asked = time.monotonic()
+    await other.close()
+
+
+async def test_callers_share_one_read_that_outlives_any_of_them(saved, monkeypatch):
+    saved, store = saved
+    await saved.put("billing", SINK)
+    reads, gate, read = [], asyncio.Event(), store.documents
+
+    async def held(kind, name=None):
+        reads.append(name)
+        await gate.wait()
+        return await read(kind, name)
+
+    monkeypatch.setattr(destinations, "FRESH_SECONDS", 600)
+    monkeypatch.setattr(store, "documents", held)
+    first, *others = [asyncio.create_task(saved.get("billing")) for _ in range(50)]
+    await until(lambda: reads)
+    first.cancel()
+    gate.set()
+    assert all(await asyncio.gather(*others, saved.get("billing")))
+    assert reads == ["billing"]
+
+
+async def test_a_process_that_lacks_the_sink_says_so(saved, sqlite_backend):
+    await saved[0].put("billing", SINK)
+    other = Delivery(duly.App(sqlite_backend.url))
+    del other.sinks["http"]
+    with pytest.raises(duly.DulyError, match="register that sink"):
+        await other.submit({"destination": "billing", "delay_seconds": 0, "payload": 1})
+    await other.app.close()
+
+
+async def test_a_failed_read_is_not_remembered(saved, monkeypatch):
+    async def broken(kind, name=None):
+        raise duly.StoreUnavailable("it is down")
+
+    await saved[0].put("billing", SINK)
+    with monkeypatch.context() as patch:
+        patch.setattr(saved[1], "documents", broken)
+        with pytest.raises(duly.StoreUnavailable):
+            await saved[0].get("billing")
+    assert await saved[0].get("billing") == HttpSink(**SINK)
+
+
+def test_the_sync_twins_work_without_a_loop(sqlite_backend):
+    app = duly.App(sqlite_backend.url)
+    saved = Delivery(app).destinations
+    assert [saved.put_sync("billing", SINK)] == saved.list_sync() == [saved.delete_sync("billing")]
+    run_sync(app.close())
