@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import deque
 
 from duly.model.signals import Postponed
 
@@ -17,7 +18,9 @@ class Turns:
 
     def __init__(self) -> None:
         self.users = 0
-        self._room = asyncio.Semaphore(AT_ONCE)
+        self._free = AT_ONCE
+        self._line: deque[tuple[float, asyncio.Future[bool]]] = deque()
+        self._alarm: asyncio.TimerHandle | None = None  # one for the line, not one for each
         self._congested = False
         self._moved_at = time.monotonic()
         self._duration = _PATIENCE
@@ -25,25 +28,47 @@ class Turns:
 
     async def take(self) -> float:
         """Wait for a turn and return when it began, or raise `Postponed`."""
-        if not self._room.locked():
+        if self._free:
+            self._free -= 1
             self._congested = False
-            await self._room.acquire()
-        elif self._congested:
+        elif self._congested or not await self._queue():
             raise self._postponed()
-        else:
-            try:
-                async with asyncio.timeout(_PATIENCE):
-                    await self._room.acquire()
-            except TimeoutError:
-                self._congested = True
-                raise self._postponed() from None
         self._moved_at = time.monotonic()
         return self._moved_at
 
     def give_back(self, began: float) -> None:
         """End a turn."""
         self._duration += (time.monotonic() - began - self._duration) / 8
-        self._room.release()
+        self._pass_on()
+
+    async def _queue(self) -> bool:
+        loop = asyncio.get_running_loop()
+        turn: asyncio.Future[bool] = loop.create_future()
+        self._line.append((time.monotonic(), turn))
+        self._alarm = self._alarm or loop.call_later(_PATIENCE, self._check_line)
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and turn.result():
+                self._pass_on()
+            raise
+
+    def _pass_on(self) -> None:
+        while self._line:
+            if not (turn := self._line.popleft()[1]).done():
+                turn.set_result(True)
+                return
+        self._free += 1
+
+    def _check_line(self) -> None:
+        self._alarm = None
+        if self._line and (left := self._line[0][0] + _PATIENCE - time.monotonic()) > 0:
+            self._alarm = asyncio.get_running_loop().call_later(left, self._check_line)
+            return
+        while self._line:
+            self._congested = True
+            if not (turn := self._line.popleft()[1]).done():
+                turn.set_result(False)
 
     def _postponed(self) -> Postponed:
         """Those sent back return at the pace that the receiver has kept."""

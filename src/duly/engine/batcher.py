@@ -33,6 +33,14 @@ class Receiver(Protocol[Answer]):
 _Entry = tuple[Sequence[Item], int, Receiver[Answer]]
 
 
+async def let_gather(enough: Callable[[], bool]) -> None:
+    """Wait for a fuller batch, for 10 ms at most."""
+    for _ in range(5):
+        if enough():
+            return
+        await asyncio.sleep(0.002)
+
+
 class Batcher(Generic[Item, Answer]):
     """Shares one call of `send` among concurrent callers. One caller's items stay together."""
 
@@ -42,6 +50,7 @@ class Batcher(Generic[Item, Answer]):
         """With `halves`, a crowd goes in two turns: one half runs while the other's is in flight."""
         self._send = send
         self._halves = halves
+        self.least = 0  # callers worth waiting a moment for, while there is a backlog behind them
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Entry[Item, Answer]] = deque()
         self._pump: asyncio.Task[None] | None = None
@@ -78,6 +87,7 @@ class Batcher(Generic[Item, Answer]):
         try:
             batch: list[_Entry[Item, Answer]] = []
             while self._waiting:
+                await let_gather(lambda: len(self._waiting) >= self.least)
                 crowd = len(batch) + len(self._waiting)  # those just answered tend to come back
                 if batch := self._take(max(-(-crowd // 2), _LEAST_HALF) if self._halves else crowd):
                     await self._deliver(batch)

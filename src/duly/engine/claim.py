@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from duly.engine.attempt import Attempt
+from duly.engine.batcher import let_gather
 from duly.engine.session import Session
 from duly.engine.settle import dumps
 from duly.model.errors import StoreError
@@ -67,6 +68,9 @@ class Claimer:
         self._slots = self._free = slots
         # Many slots are claimed in halves: the store fetches one while the loop runs the other.
         self._most = min(max(slots // 2, _LEAST_HALF), MAX_CLAIM)
+        # Under a backlog, handlers that wait on I/O end one by one, and a commit for each few
+        # would cost more than they do.
+        self._least = min(slots // 3, _STARTS_PER_TURN)
         self._starting: deque[tuple[Claim, float]] = deque()
         self._wake = asyncio.Event()
         self._behind = False  # whether due work may be waiting for a slot
@@ -82,6 +86,7 @@ class Claimer:
     def stop(self) -> None:
         """Let `run` return, once a claim that is in flight has been started."""
         self._stopping = True
+        self._least = self.session.settlements.least = 0
         self._wake.set()
 
     async def run(self) -> None:
@@ -93,10 +98,15 @@ class Claimer:
                 while self._starting:
                     await asyncio.sleep(0)
                 return
+            if self._behind and self._room():
+                await let_gather(lambda: self._room() >= self._least)
             self._behind = True
-            unsettled = len(self.attempts) + len(self._starting)
-            if room := min(self._free, 2 * self._slots - unsettled, self._most):
+            if not self._stopping and (room := self._room()):
                 await self._claim(room)
+
+    def _room(self) -> int:
+        unsettled = len(self.attempts) + len(self._starting)
+        return min(self._free, 2 * self._slots - unsettled, self._most)
 
     async def _claim(self, room: int) -> None:
         asked_at, was_quiet = time.monotonic(), self.quiet.is_set()
@@ -115,6 +125,7 @@ class Claimer:
             self._failing = False
             log.warning("the store is back")
         self._behind = len(claims) == room
+        self.session.settlements.least = self._least if self._behind else 0
         if claims:
             self.quiet.clear()
             self._free -= len(claims)
