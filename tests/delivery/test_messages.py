@@ -88,6 +88,9 @@ async def test_the_largest_payload_arrives_byte_for_byte_and_a_past_time_means_n
         ({"deliver_at": "2030-01-01T00:00:00Z"}, "deliver_at"),
         ({"delay_seconds": ..., "deliver_at": "2030-01-01T00:00:00"}, "deliver_at"),
         ({"delay_seconds": 11 * 366 * 86_400}, "delay_seconds"),
+        ({"delay_seconds": ..., "deliver_at": "20270101"}, "deliver_at"),
+        ({"delay_seconds": ..., "deliver_at": 1800}, "deliver_at"),
+        ({"delay_seconds": True}, "delay_seconds"),
         ({"payload": ...}, "payload"),
         ({"payload": float("nan")}, "payload"),
         ({"payload": ..., "payload_base64": "?"}, "payload_base64"),
@@ -111,7 +114,7 @@ async def test_retries_wait_as_the_default_says_and_a_failure_can_be_redelivered
     app, post, backend
 ):
     post.act = failing(Undelivered("note.503", retry=True))
-    first = (await post.delivery.submit(note())).message_id
+    first = (await post.delivery.submit(note(reference="r"))).message_id
     for wait in (30, 60, 120, 240, 480):
         await drain(app)
         status = await post.delivery.query(first)
@@ -123,6 +126,7 @@ async def test_retries_wait_as_the_default_says_and_a_failure_can_be_redelivered
     assert (status.state, [each.status for each in status.history]) == ("FAILED", [503] * 6)
     post.act = lambda sink: None
     second, again = [await post.delivery.redeliver(first) for _ in range(2)]
+    assert (await post.delivery.query(reference="r")).message_id == second.message_id
     await drain(app)
     status = await post.delivery.query(second.message_id)
     assert (status.state, status.redelivery_of, len(post.sent)) == ("DELIVERED", first, 1)
@@ -200,8 +204,9 @@ async def test_a_key_repeats_a_message_or_a_whole_batch(app, post):
     ]
     with pytest.raises(duly.KeyConflict):
         await submit([*batch, note()], key="k")
-    with pytest.raises(duly.Duplicate):
-        await submit([note(), note(reference="r")])
+    for key in (None, "another"):
+        with pytest.raises(duly.Duplicate):
+            await submit([note(), note(reference="r"), note()], key=key)
     assert len(await app.search()) == 2
 
 

@@ -2,11 +2,20 @@
 
 import base64
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+)
 
 from duly.delivery.sinks import Sink
 from duly.model.errors import InvalidValue, ValueTooLarge, Violation, WrongState
@@ -19,6 +28,7 @@ MAX_PAYLOAD = 256 * 1024
 MAX_BATCH = 1000
 MAX_DELAY = 3653 * 86_400  # ten years
 SUBJECT = "the message"
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class MessageState(StrEnum):
@@ -57,6 +67,13 @@ def _within_reach(instant: datetime) -> datetime:
     return instant
 
 
+def _spelled_out(given: object) -> object:
+    """pydantic would take digits for Unix time, and send a message for "20270101" at once."""
+    if isinstance(given, datetime) or (isinstance(given, str) and _DATE.match(given)):
+        return given
+    raise ValueError("must be a time with its zone, such as 2030-01-31T09:00:00Z")
+
+
 Name = Annotated[str, Field(min_length=1, max_length=255)]
 Instant = Annotated[datetime, PlainSerializer(rfc3339, return_type=str, when_used="json")]
 
@@ -66,8 +83,13 @@ class Move(BaseModel):
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
-    delay_seconds: float | None = Field(default=None, ge=0, le=MAX_DELAY, allow_inf_nan=False)
-    deliver_at: Annotated[AwareDatetime, AfterValidator(_within_reach)] | None = None
+    delay_seconds: float | None = Field(
+        default=None, ge=0, le=MAX_DELAY, allow_inf_nan=False, strict=True
+    )
+    deliver_at: (
+        Annotated[AwareDatetime, BeforeValidator(_spelled_out), AfterValidator(_within_reach)]
+        | None
+    ) = None
 
     def problems(self) -> list[Violation]:
         """What is wrong with the fields together."""

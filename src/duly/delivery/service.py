@@ -36,7 +36,7 @@ from duly.model.ids import parse_id
 from duly.model.keys import reference_digest
 from duly.model.states import MESSAGE_TYPE, State
 from duly.model.time import Duration, due_time, to_datetime, to_micros, to_seconds
-from duly.store.port import Admission, Key, Query, Refusal, Stored, Verdict
+from duly.store.port import Admission, Key, Query, Stored
 
 MAX_PAGE = 1001
 _SEND_SECONDS = 60  # for a sink that sets itself no limit
@@ -152,7 +152,13 @@ class Delivery:
         stored = await _find(session, id, None, as_caller(caller))
         if stored.state not in _FAILED:
             raise _too_late(stored.id, stored.state, "only a failed one can be redelivered")
-        [(made, replayed)] = await repair.replay(session, [stored], _FAILED)
+        [admission] = await repair.replays(session, [stored], _FAILED)
+        if name := (await _status(session, stored)).reference:
+            digest = reference_digest(MESSAGE_TYPE, load_caller(stored.owner, None), name)
+            admission = admission._replace(reference=digest)
+        [refusal] = await admit(session, [admission])
+        made = first_request(self._operation, refusal).id if refusal else admission.id
+        replayed = refusal is not None
         at = to_datetime((await repair.read(session, made)).created_at)
         return Receipt(
             message_id=made, state=MessageState.PENDING, deliver_at=at, replayed=replayed
@@ -211,16 +217,17 @@ class Delivery:
             self._admission(envelope, its_key, caller, session.store.hash_key)
             for envelope, its_key in zip(envelopes, keys, strict=True)
         ]
-        if key is None and len(admissions) > 1:  # so that a batch is refused whole
-            for reference in filter(None, (admission.reference for admission in admissions)):
-                if holder := await session.store.referenced(reference):
-                    first_request(self._operation, Refusal(Verdict.DUPLICATE, holder))
-        # A keyed batch's first message goes alone, so that a conflict stores none of the others.
-        made: list[tuple[str, bool]] = []
-        for part in (admissions[:1], admissions[1:]) if key else (admissions,):
+        # The one most likely to be refused goes first and alone, so that a batch is refused whole.
+        parts = [admissions]
+        if len(admissions) > 1:
+            gate = await _first_in_use(session, admissions) or (admissions[0] if key else None)
+            parts = [[gate], [each for each in admissions if each is not gate]] if gate else parts
+        answers = {admission.id: (admission.id, False) for admission in admissions}
+        for part in parts:
             for admission, refusal in zip(part, await admit(session, part), strict=True):
-                first = refusal and first_request(self._operation, refusal)
-                made.append((first.id if first else admission.id, bool(first)))
+                if refusal:
+                    answers[admission.id] = first_request(self._operation, refusal).id, True
+        made = list(answers.values())
         stored = await session.store.read([message_id for message_id, _ in made])
         if gone := [message_id for message_id, _ in made if message_id not in stored]:
             raise repair.purged(gone[0], "everything")
@@ -251,6 +258,13 @@ class Delivery:
         own = [make_key(self._operation, caller, key, each, hash_key) for each in envelopes]
         whole = hashlib.sha256("".join(each.fingerprint for each in own).encode()).hexdigest()[:32]
         return [Key(f"{each.digest}/{place}", whole, each.ttl) for place, each in enumerate(own)]
+
+
+async def _first_in_use(session: Session, admissions: list[Admission]) -> Admission | None:
+    for admission in admissions:
+        if admission.reference and await session.store.referenced(admission.reference):
+            return admission
+    return None
 
 
 async def _find(session: Session, id: str | None, reference: str | None, caller: Caller) -> Stored:

@@ -68,10 +68,17 @@ async def reschedule(
     )
 
 
-async def replay(
-    session: Session, letters: Sequence[Stored], accept: Container[State] = (State.DEAD_LETTERED,)
-) -> list[tuple[str, bool]]:
+async def replay(session: Session, letters: Sequence[Stored]) -> list[tuple[str, bool]]:
     """Admit a replay of each dead letter. Return its ID, and whether it had been admitted before."""
+    admissions = await replays(session, letters, (State.DEAD_LETTERED,))
+    refusals = await admit(session, admissions)
+    return [((r or a).id, r is not None) for a, r in zip(admissions, refusals, strict=True)]
+
+
+async def replays(
+    session: Session, letters: Sequence[Stored], accept: Container[State]
+) -> list[Admission]:
+    """Describe the replay of each operation, which must be in a state to `accept`."""
     for letter in letters:
         if letter.state not in accept:
             raise WrongState(
@@ -82,7 +89,7 @@ async def replay(
     for letter in letters:
         if letter.id not in payloads or payloads[letter.id].value is None:
             raise purged(letter.id, "its value")
-    admissions = [
+    return [
         Admission(
             replay_id,
             letter.type,
@@ -99,8 +106,6 @@ async def replay(
         )
         for replay_id, letter in zip(new_ids(len(letters)), letters, strict=True)
     ]
-    refusals = await admit(session, admissions)
-    return [((r or a).id, r is not None) for a, r in zip(admissions, refusals, strict=True)]
 
 
 async def dead_letters(session: Session, name: str) -> AsyncIterator[list[Stored]]:
