@@ -1,6 +1,7 @@
 """Plants secrets, drives every surface and error path, and searches all that comes out."""
 
 import asyncio
+import base64
 import hashlib
 import json
 import logging
@@ -13,20 +14,26 @@ import traceback
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import grpc
 import httpx
 import pytest
 import typer
+from aiohttp import web
 
 import duly
 from duly.audit import Journal
 from duly.cli.program import program
+from duly.rpc import delivery_pb2 as wire
+from duly.rpc.delivery_pb2_grpc import DeliveryStub
+from tests.delivery.receiver import Receiver
 from tests.support import leaky
 from tests.support.backends import PostgresBackend, SqliteBackend
 from tests.support.postgres import PostgresServer
 from tests.support.processes import Processes
 from tests.support.waiting import PATIENCE, until
 
-FIELDS = {"card", "email", "address", "pin", "header"}
+SENT = {"payload", "sink header", "signing", "user", "password", "query"}
+FIELDS = {"card", "email", "address", "pin", "header"} | SENT
 NEVER_STORED = {"key", "token", "issued", "wish", "credential"}
 # "name" is personal data that nobody has marked: it may be shown until it is purged.
 KINDS = FIELDS | NEVER_STORED | {"outcome", "reference", "name"}
@@ -38,6 +45,63 @@ WISH = {"note": S["wish"]}
 ENDINGS = {"reject": 400, "fail": 500, "raise": 500, "outcome": 500}
 REFUSALS = {"forbidden": 403, "authorize": 500}
 INVALID = [{"cents": S["card"]}, {"card": S["card"] + "?"}, {"pin": [S["pin"]]}, {"x": S["card"]}]
+PAYLOAD = {"note": S["payload"]}
+SIGNING = f"whsec_{S['signing'] * 2}"
+
+
+def spellings(secret):
+    """Its halves, and its base64 at each offset, without the ends that depend on neighbours."""
+    yield from (secret[:12].encode(), secret[12:].encode())
+    yield from (base64.b64encode(secret[start : start + 15].encode()) for start in range(3))
+
+
+def sink_for(receiver, **more):
+    url = receiver.url.replace("//", f"//{S['user']}:{S['password']}@") + f"?t={S['query']}"
+    return {
+        "type": "http",
+        "url": url,
+        "headers": {"X-Key": S["sink header"]},
+        "secret": SIGNING,
+    } | more
+
+
+def bad_sinks(receiver):
+    url = sink_for(receiver)["url"]
+    mistakes = [
+        {"url": url.replace("http", "ftp")},
+        {"url": url.replace(f":{receiver.port}", ":port")},
+        {"headers": {"X-Key": S["sink header"] + "\r\n"}},
+        {"headers": {f"X-Key: {S['sink header']}": ""}},
+        {"headers": [S["sink header"]]},
+        {"secret": SIGNING + "?"},
+        {"secret": [SIGNING] * 3},
+        {"secert": SIGNING},
+        {"type": url},
+    ]
+    return [
+        *(sink_for(receiver, **mistake) for mistake in mistakes),
+        {"type": "blurting", "password": S["password"] + "?"},
+    ]
+
+
+async def echo(request):
+    words = f"{request.raw_path} {dict(request.headers)} {await request.text()}"
+    return web.Response(status=500, reason=S["payload"], text=words, headers={"Retry-After": words})
+
+
+async def garble(request):
+    request.transport.write(f"{request.raw_path} {await request.text()}\r\n\r\n".encode())
+    request.transport.close()
+    return web.Response()
+
+
+async def hang_up(request):
+    request.transport.close()
+    return web.Response()
+
+
+async def redirect(request):
+    return web.Response(status=307, headers={"Location": request.raw_path})
 
 
 class Scene:
@@ -52,12 +116,12 @@ class Scene:
         self._room = asyncio.Semaphore(2)
 
     def find(self, data):
-        """Either half of a secret counts, in any case."""
+        """Either half of a secret counts, in any case, and so does its base64."""
         data = (data if isinstance(data, bytes) else data.encode()).lower()
         return {
             kind
             for kind, secret in self.secrets.items()
-            if any(half.lower().encode() in data for half in (secret[:12], secret[12:]))
+            if any(spelling.lower() in data for spelling in spellings(secret))
         }
 
     def check(self, where, text, shows=()):
@@ -150,6 +214,7 @@ def scene(database, tmp_path, monkeypatch, caplog):
     settings = {f"CANARY_{kind.upper()}": S[kind] for kind in ("outcome", "credential", "token")}
     settings |= {"DULY_APP": f"{leaky.__name__}:app", "DULY_STORE": database.backend.url}
     settings |= {"DULY_LOG": "debug", "PYTHONPATH": os.pathsep.join(sys.path)}
+    settings |= {"DULY_ALLOW_HOSTS": "127.0.0.1"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     caplog.set_level(logging.DEBUG, "duly")
@@ -266,6 +331,113 @@ async def drive_cli(scene, waiting, dead):
     await cli("hold", "release", dead)
 
 
+async def drive_messages(scene, receiver):
+    """Send in Python and over HTTP, to every ending. Return the ID of a failed message."""
+    call, http, delivery, sink = scene.call, scene.http, leaky.delivery, sink_for(receiver)
+    once = {"delay_seconds": 0, "payload": PAYLOAD, "retry": {"attempts": 1}}
+    message, path = once | {"sink": sink}, "/api/v1/messages"
+    await call(delivery.destinations.put("billing", sink))
+    await http(200, "PUT /api/v1/destinations/spare", json=sink)
+    for bad in bad_sinks(receiver):
+        await call(delivery.submit(once | {"sink": bad}), duly.InvalidValue)
+        await call(delivery.destinations.put("billing", bad), duly.InvalidValue)
+        await http(422, f"POST {path}", json=once | {"sink": bad})
+        await http(422, f"POST {path}/batch", json={"messages": [message, once | {"sink": bad}]})
+        await http(422, "PUT /api/v1/destinations/spare", json=bad)
+    await call(delivery.destinations.put(sink["url"], sink), duly.InvalidValue)
+    await call(delivery.destinations.delete(sink["url"]), duly.NotFound)
+    await http(422, f"POST {path}", json=once | {"destination": sink["url"]})
+    await http(422, f"POST {path}", json=once | {"sink": sink["url"]})
+    await http(422, f"POST {path}", json=message | {"payload_base64": S["payload"] + "?"})
+    await http(400, f"POST {path}", content=json.dumps(message)[:-1])
+    await http(413, f"POST {path}", json=message | {"payload": S["payload"] * 12_000})
+    scene.check("a message", repr(delivery.parse(json.dumps(message).encode())))
+    scene.check("a sink", repr(await delivery.destinations.get("billing")))
+
+    receiver.answers = [echo, garble, hang_up, redirect] * 2
+    targets = [{"sink": sink}, {"destination": "billing"}] * 5
+    targets.append({"sink": {"type": "blurting", "password": S["password"]}})
+    targets.append({"sink": sink | {"url": sink["url"].replace("http", "https")}})
+    await http(201, f"POST {path}/batch", json={"messages": [once | it for it in targets]})
+    later, keyed = message | {"delay_seconds": 3600}, {"Idempotency-Key": S["key"]}
+    for status, more in ((201, {}), (201, {}), (422, {"tag": "other"})):
+        await http(status, f"POST {path}", json=later | {"reference": "a"} | more, headers=keyed)
+    await http(409, f"POST {path}", json=later | {"reference": "a"})
+    waiting = await call(delivery.submit(later))
+    for one in (f"{path}/by-reference/a", f"{path}/{waiting.message_id}"):
+        await http(200, f"GET {one}")
+        await http(200, f"PATCH {one}", json={"delay_seconds": 7200})
+        await http(200, f"DELETE {one}")
+    await http(409, f"PATCH {one}", json={"delay_seconds": 1})
+
+    async def ended():
+        return {it.state for it in await delivery.search()} == {"DELIVERED", "FAILED", "CANCELLED"}
+
+    await until(ended, "the messages to end")
+    arrived = "".join(f"{it.path} {dict(it.headers)} {it.body}" for it in receiver.arrivals)
+    assert scene.find(arrived) == SENT - {"signing"}
+    for it in await call(delivery.search()):
+        await call(delivery.query(it.message_id))
+        await http(200, f"GET {path}/{it.message_id}")
+    failed, other, *_ = await delivery.search(state="FAILED")
+    await http(201, f"POST {path}/{other.message_id}/redeliver")
+    await http(200, f"GET {path}")
+    await http(200, "GET /api/v1/destinations")
+    await http(200, "GET /api/v1/destinations/spare")
+    await http(204, "DELETE /api/v1/destinations/spare")
+    return failed.message_id
+
+
+async def drive_grpc(scene, address, receiver, failed):
+    async def ask(method, request, code="OK", token=scene.token):
+        call = method(request, metadata=[("authorization", f"Bearer {token}")], timeout=PATIENCE)
+        assert (await call.code()).name == code, await call.details()
+        answer = await call if code == "OK" else await call.details()
+        scene.check(f"gRPC's {code}", f"{answer} {await call.trailing_metadata()}")
+
+    def message(payload=PAYLOAD, cut=None, **more):
+        sink = sink_for(receiver, **more)
+        text, http = json.dumps(payload)[:cut], {sink.pop("type"): sink}
+        return {"delay_seconds": 3600, "reference": "c", "payload_json": text, "sink": http}
+
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        stub, request = DeliveryStub(channel), wire.SubmitRequest(message=message())
+        await ask(stub.Submit, request, "UNAUTHENTICATED", S["token"])
+        await ask(stub.Submit, request)
+        await ask(stub.Reschedule, wire.RescheduleRequest(reference="c", delay_seconds=7200))
+        await ask(stub.Cancel, wire.CancelRequest(reference="c"))
+        await ask(stub.Query, wire.QueryRequest(message_id=failed))
+        await ask(stub.Cancel, wire.CancelRequest(message_id=failed), "FAILED_PRECONDITION")
+        mistakes = [message(cut=-1), message(secret=SIGNING + "?"), message(url=S["query"])]
+        for bad in mistakes:
+            await ask(stub.Submit, wire.SubmitRequest(message=bad), "INVALID_ARGUMENT")
+        await ask(stub.SubmitBatch, wire.SubmitBatchRequest(messages=mistakes), "INVALID_ARGUMENT")
+
+
+async def drive_message_commands(scene, receiver, failed):
+    cli, sink, payload = scene.cli, sink_for(receiver), ("--payload", json.dumps(PAYLOAD))
+    flags = ("--url", sink["url"], "--header", f"X-Key: {S['sink header']}", "--secret", SIGNING)
+    await asyncio.gather(
+        cli("send", *flags, *payload, "--delay", "1h", "--reference", "b", "--json"),
+        cli("send", *flags, "--payload", payload[1][:-1], code=1),
+        cli("send", *flags, *payload, "--header", S["sink header"], code=2),
+        cli("send", *payload, sink["url"], code=2),
+        cli("destination", "add", "spare", *flags),
+        cli("destination", "update", "billing", "--sink", json.dumps(sink), "--json"),
+        cli("message", "show", failed),
+        cli("message", "redeliver", failed),
+        cli("inspect", failed),
+    )
+    await asyncio.gather(
+        cli("message", "reschedule", "--reference", "b", "--delay", "2h", "--json"),
+        cli("message", "list"),
+        cli("destination", "list"),
+    )
+    await asyncio.gather(
+        cli("message", "cancel", "--reference", "b"), cli("destination", "delete", "spare")
+    )
+
+
 async def read_everything(scene, ids, status, code):
     """Ask every query there is."""
     for operation_id in ids:
@@ -298,17 +470,21 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
     scene.secrets["issued"] = scene.token.split("_", 2)[2]
     headers = {"Authorization": f"Bearer {scene.token}"}
     with Processes(scene.folder) as processes, leaky.app.using(scene.url):
-        server = processes.python("-m", "duly", "serve", "--port", "0", "--no-worker")
+        server = processes.python("-m", "duly", "serve", "--port=0", "--grpc-port=0", "--no-worker")
         worker = processes.python("-m", "duly", "worker")
         scene.commands |= {"serve", "worker"}
         address = await until(lambda: re.search(r"http://127\S+", server.output), "the server")
         scene.client = httpx.AsyncClient(
             base_url=address[0], headers=headers, timeout=PATIENCE, trust_env=False
         )
-        async with leaky.app, scene.client:
+        async with leaky.app, scene.client, Receiver() as receiver:
             waiting, dead = await drive_python(scene)
             done = await drive_http(scene)
             await drive_cli(scene, waiting, dead)
+            failed = await drive_messages(scene, receiver)
+            rpc = await until(lambda: re.search(r"gRPC on (127\S+)", server.output), "gRPC")
+            await drive_grpc(scene, rpc[1], receiver, failed)
+            await drive_message_commands(scene, receiver, failed)
             await until(at_rest, "all work to end and be observed")
             ids = [dead, *(it.id for it in await leaky.app.search(limit=1000) if it.id != dead)]
             await read_everything(scene, ids, 200, 0)
@@ -335,6 +511,7 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
                 for line in text.splitlines():
                     scene.check(where, line)
 
+            await scene.call(leaky.delivery.destinations.delete("billing"))
             scene.tolerated, logged = set(), len(server.output)
             periods = ("--payloads", "--outcomes", "--journals", "--dead-letters")
             await scene.cli("purge", *(f"{period}=0" for period in periods), "--confirm")
@@ -365,7 +542,11 @@ def content(path):
     return Path(path).read_bytes() if path.is_file() else b""
 
 
-@pytest.mark.parametrize("spell", [str, str.upper, lambda it: it[:12], lambda it: it[12:]])
+def encoded(secret):
+    return base64.b64encode(f"x{secret}x".encode()).decode()
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, lambda it: it[:12], lambda it: it[12:], encoded])
 def test_the_search_reports_each_secret_also_in_part(spell):
     scene = Scene(None, None)
     for kind in KINDS - {"name"}:

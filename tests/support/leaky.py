@@ -2,12 +2,14 @@
 
 import asyncio
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, SecretStr, field_validator
 
 import duly
 from duly.audit import Journal
+from duly.delivery import Delivery
+from duly.delivery.sinks import Sink
 
 
 class Payment(BaseModel, extra="forbid"):
@@ -70,7 +72,23 @@ def refuse(record):
     raise RuntimeError(f"{record} {os.environ['CANARY_TOKEN']}")
 
 
+class Blurting(Sink):
+    type: Literal["blurting"] = "blurting"
+    password: str
+
+    @field_validator("password")
+    @classmethod
+    def judge(cls, password):
+        if password.endswith("?"):
+            raise ValueError(f"{password} is no password")
+        return password
+
+    async def send(self, parcel, shared):
+        await misbehave("raise", f"{self!r} {self.password} {parcel!r} {parcel.body.decode()}")
+
+
 app = duly.App(authenticate=authenticate)
+delivery = Delivery(app, sinks=[Blurting])
 journal = Journal(app)
 journal.observe("file", "observed.jsonl")
 journal.observe("function", lambda record: print("observed", record, flush=True))
