@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("duly.worker")
 commands = typer.Typer()
 
+# A delivery holds no thread, and four times the slots drain a burst about a quarter faster.
+SERVICE_SLOTS = 400
+
 Slots = Annotated[int, typer.Option(metavar="N", help="How many attempts run at once.")]
 Grace = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long running work may take to end on a stop.")
@@ -49,7 +52,13 @@ def serve(
         typer.Option(min=0, max=65535, metavar="PORT", help="Serve delivery over gRPC too."),
     ] = None,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Only answer requests.")] = False,
-    slots: Slots = SLOTS,
+    slots: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help=f"How many attempts run at once. Default: {SLOTS}, or {SERVICE_SLOTS} with no app.",
+        ),
+    ] = None,
     grace: Grace = GRACE,
     manifest: ManifestFile = None,
     spec: AppOption = None,
@@ -64,10 +73,11 @@ def serve(
         from duly.delivery import Delivery
 
         Delivery(app)
+        slots = SERVICE_SLOTS if slots is None else slots
     grpc_server = None if grpc_port is None else _grpc_server()
     complete(app, server.check_host(app, host))
     lifetime = Lifetime(grace)
-    runner = app.worker(slots, grace=grace, on_stuck=lifetime.stuck)
+    runner = app.worker(SLOTS if slots is None else slots, grace=grace, on_stuck=lifetime.stuck)
 
     async def work(sock: socket.socket) -> None:
         async with app, contextlib.AsyncExitStack() as stack:

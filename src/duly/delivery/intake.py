@@ -79,7 +79,7 @@ async def read_sink(kinds: Mapping[str, type[Sink]], data: object, inline: bool)
 
 def _unfit(found: Sequence[Violation], within: str = "sink") -> InvalidValue:
     nested = [Violation(f"{within}.{v.field}".rstrip("."), v.code, v.message) for v in found]
-    return InvalidValue(SUBJECT, nested)
+    return InvalidValue("the sink", nested)
 
 
 async def seal(delivery: "Delivery", given: Message | Mapping[str, Any]) -> Envelope:

@@ -7,8 +7,7 @@ from pydantic import RootModel
 from starlette.responses import JSONResponse, Response
 
 from duly.delivery import Delivery
-from duly.delivery.destinations import Destination, Destinations, UnknownDestination
-from duly.model.errors import Forbidden
+from duly.delivery.destinations import Destination, UnknownDestination
 from duly.model.route import Route
 from duly.web.binding import read_model
 from duly.web.endpoint import Call, Endpoint
@@ -19,33 +18,26 @@ _NAME = {"name": "name", "in": "path", "required": True, "schema": {"type": "str
 _Settings = RootModel[dict[str, Any]]
 
 
-def _kept(delivery: Delivery, call: Call) -> Destinations:
-    if call.caller.tenant is not None:
-        raise Forbidden("every tenant shares the destinations; use a token without a tenant")
-    return delivery.destinations
-
-
 async def _list(delivery: Delivery, call: Call) -> Response:
-    found = await _kept(delivery, call).list(caller=call.caller)
+    found = await delivery.destinations.list(caller=call.caller)
     return JSONResponse({"destinations": [each.model_dump(mode="json") for each in found]})
 
 
 async def _show(delivery: Delivery, call: Call) -> Response:
-    for destination in await _kept(delivery, call).list(caller=call.caller):
+    for destination in await delivery.destinations.list(caller=call.caller):
         if destination.name == call.parameters["name"]:
             return JSONResponse(destination.model_dump(mode="json"))
     raise UnknownDestination
 
 
 async def _put(delivery: Delivery, call: Call) -> Response:
-    destinations = _kept(delivery, call)
     sink = (await read_model(call.request, _Settings)).root
-    saved = await destinations.put(call.parameters["name"], sink, caller=call.caller)
+    saved = await delivery.destinations.put(call.parameters["name"], sink, caller=call.caller)
     return JSONResponse(saved.model_dump(mode="json"))
 
 
 async def _delete(delivery: Delivery, call: Call) -> Response:
-    await _kept(delivery, call).delete(call.parameters["name"], caller=call.caller)
+    await delivery.destinations.delete(call.parameters["name"], caller=call.caller)
     return Response(status_code=204)
 
 
