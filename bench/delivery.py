@@ -134,7 +134,7 @@ async def submit(store: str, url: str, count: int, lead: float, gap: float) -> N
 
 def deliver(store: str, url: str, count: int, gap: float) -> list[float]:
     """The lateness of so many messages, all submitted before the first is due."""
-    asyncio.run(submit(store, url, count, 1.5 + count / 5000, gap))
+    asyncio.run(submit(store, url, count, 2 + count / 2500, gap))
     return arrivals(url, count)
 
 
