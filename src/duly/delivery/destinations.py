@@ -97,7 +97,7 @@ class Destinations:
             rule = "it must be 1 to 100 letters, digits and . _ -, and begin with a letter or digit"
             raise InvalidValue("the destination", [Violation("name", "invalid", rule)])
         checked = await self._delivery.read_sink(sink, inline=False)
-        settings = Codec(type(checked), "the sink").encode(checked)
+        settings = Codec[Sink](type(checked), "the sink").encode(checked)
         if len(settings.encode()) > MAX_SINK_BYTES:
             rule = "it is over the limit of 256 KiB; leave out what the receiver does not need"
             raise ValueTooLarge("the destination", [Violation("sink", "too_large", rule)])
