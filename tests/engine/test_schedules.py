@@ -86,7 +86,7 @@ class Report(BaseModel):
 async def report(value: Report) -> None: ...
 
 for teams in ("abcdefg", "hijklmn"):
-    app.schedule(report, Report(teams=set(teams)), cron="0 * * * *", overlap=True)
+    app.schedule(report, Report(teams=set(teams)), cron="0 * * * *", overlap=True, name=teams)
 """
 
 
