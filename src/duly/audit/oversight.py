@@ -7,7 +7,7 @@ from typing import Any
 from duly.engine import repair
 from duly.engine.app import App
 from duly.engine.handle import Handle
-from duly.model.caller import Caller, load_caller
+from duly.model.caller import Caller
 from duly.model.errors import NotFound
 from duly.model.states import State
 from duly.store.records import AuditEntry
@@ -71,11 +71,7 @@ async def _visible(app: App, caller: Caller, ids: Sequence[str]) -> set[str]:
     owners = {key: stored.owner for key, stored in (await store.read(ids)).items()}
     if gone := [key for key in ids if key not in owners]:
         owners |= {key: stone.owner for key, stone in (await store.tombstones(gone)).items()}
-    return {
-        key
-        for key, owner in owners.items()
-        if caller.tenant in (None, load_caller(owner, None).tenant)
-    }
+    return {key for key, owner in owners.items() if caller.oversees(owner)}
 
 
 def _tenant_of(entry: AuditEntry) -> str | None:

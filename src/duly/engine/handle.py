@@ -10,7 +10,7 @@ from duly.engine.session import Session
 from duly.engine.settle import load_error
 from duly.engine.status import Inspection, Status, summarize
 from duly.engine.twins import twin
-from duly.model.caller import Caller, as_caller, load_caller
+from duly.model.caller import Caller, as_caller
 from duly.model.errors import ended
 from duly.model.journal import Record
 from duly.model.retention import Part
@@ -86,8 +86,7 @@ class Handle(Generic[O_co]):
         """Return its canonical records in order. That takes the role auditor, and is recorded."""
         session, reader = await self._app.session(), as_caller(caller)
         reader.require("auditor")
-        owner = load_caller((await repair.read(session, self.id)).owner, None)
-        if reader.tenant not in (None, owner.tenant):
+        if not reader.oversees((await repair.read(session, self.id)).owner):
             raise repair.missing(self.id)
         records = await session.store.journal(self.id)
         if not records:

@@ -35,6 +35,10 @@ class Caller:
             message = f"this needs the role {role}; ask as a caller that has it"
             raise Forbidden(message, anonymous=self.owner == ANONYMOUS.owner)
 
+    def oversees(self, owner: str) -> bool:
+        """Whether its roles reach what `owner` owns: that of its tenant, or all if it has none."""
+        return self.tenant in (None, load_caller(owner, None).tenant)
+
     @cached_property
     def owner(self) -> str:
         """ID and tenant as one stored text."""

@@ -1,0 +1,66 @@
+"""Finds a caller's message, and reads the statuses of messages."""
+
+from collections.abc import Sequence
+
+from duly.delivery.history import status_of
+from duly.delivery.messages import (
+    MessageStatus,
+)
+from duly.engine import repair
+from duly.engine.session import Session
+from duly.model.caller import Caller
+from duly.model.errors import Misuse, NotFound
+from duly.model.ids import parse_id
+from duly.model.keys import reference_digest
+from duly.model.states import MESSAGE_TYPE
+from duly.store.port import Stored
+
+
+async def find(session: Session, id: str | None, reference: str | None, caller: Caller) -> Stored:
+    """A malformed ID, an unknown one and another caller's all get the same answer."""
+    if (id is None) == (reference is None):
+        raise Misuse("give either the message's ID or its reference")
+    missing = NotFound("there is no such message; a reference names one only until it ends")
+    if reference is not None:
+        id = await session.store.referenced(reference_digest(MESSAGE_TYPE, caller, reference))
+    try:
+        id = parse_id(id or "")
+    except NotFound:
+        raise missing from None
+    stored = (await session.store.read([id])).get(id)
+    found = stored or (await session.store.tombstones([id])).get(id)
+    if found is None or found.type != MESSAGE_TYPE:
+        raise missing
+    oversees = "operator" in caller.roles and caller.oversees(found.owner)
+    if found.owner != caller.owner and not oversees:
+        raise missing
+    return stored or await repair.read(session, id)
+
+
+async def status(session: Session, stored: Stored) -> MessageStatus:
+    """Read one message's status. Raises if it has just been purged."""
+    if not (found := await statuses(session, [stored])):
+        raise repair.purged(stored.id, "everything")
+    return found[0]
+
+
+async def statuses(session: Session, page: Sequence[Stored]) -> list[MessageStatus]:
+    """Read the statuses of a page of messages, without any that have just been purged."""
+    if not page:
+        return []
+    store = session.store
+    payloads = await store.payloads([stored.id for stored in page])
+    cause_ids = list({stored.causation_id for stored in page if stored.causation_id})
+    causes = await store.read(cause_ids) if cause_ids else {}
+    # A message that a handler submitted has a cause too, but not another message.
+    originals = {cause.id for cause in causes.values() if cause.type == MESSAGE_TYPE}
+    return [
+        status_of(
+            stored,
+            payloads[stored.id],
+            await store.journal(stored.id),
+            stored.causation_id if stored.causation_id in originals else None,
+        )
+        for stored in page
+        if stored.id in payloads
+    ]
