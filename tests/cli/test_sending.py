@@ -30,6 +30,7 @@ async def test_what_is_sent_arrives_and_a_failure_is_explained_and_redelivered(c
         [first] = await receiver.got(1)
         assert (first.id, first.method, first.headers["X-Key"]) == (failed, "PUT", "a:b")
         assert Webhook(SECRET).verify(first.body, dict(first.headers)) == {"total": 1.1}
+        assert first.body == b'{"total": 1.10}'
         history = r"state +FAILED.*\n1 +\S+Z +[\d,]+ ms +[\d,]+ ms +http\.404"
         await asyncio.to_thread(
             server.until, lambda: re.search(history, cli("message", "show", failed).stdout, re.S)
@@ -65,7 +66,8 @@ def test_a_message_is_sent_once_per_key_then_moved_listed_and_cancelled(cli):
         (("--destination", "a", "--secret", SECRET), 2, "go with --url"),
         (("--sink", "-"), 2, "--sink - takes stdin"),
         (("--sink", "@missing", "--payload", "1"), 2, "cannot be read"),
-        ((*TO, "--payload", '1,"tag":"x"'), 1, "cannot be read as JSON at character 2"),
+        ((*TO, "--payload", '1,"tag":"x"'), 1, "cannot be read as JSON (trailing characters at"),
+        ((*TO, "--payload", "NaN"), 1, "cannot be read as JSON"),
         ((*TO, "--payload-file", "/dev/zero"), 1, "256 KiB"),
         ((*TO, "--payload", "1", "--header", "A: b\r\nC: d"), 1, "sink.headers"),
     ],

@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 import grpc
 import pytest
@@ -47,8 +46,9 @@ async def test_payloads_arrive_and_the_history_tells_of_it(served):
     await submit(served, delay_seconds=0, payload_json=None, payload_bytes=largest)
     await submit(served, delay_seconds=0, payload_json=None, payload_bytes=b"", sink=note(2))
     await submit(served, delay_seconds=0, payload_json="null", sink=note(3))
+    text = ' {"n": 9007199254740993, "é\\u00e9": [1.10, 1E400]}\n'
     past = {"delay_seconds": None, "deliver_at": {"seconds": 1_700_000_000, "nanos": 123456789}}
-    receipt = await submit(served, payload_json='{"n": 9007199254740993}', sink=note(4), **past)
+    receipt = await submit(served, payload_json=text, sink=note(4), **past)
     which = {"message_id": receipt.message_id}
 
     async def delivered():
@@ -59,7 +59,7 @@ async def test_payloads_arrive_and_the_history_tells_of_it(served):
         status = await until(delivered)
     *plain, (_, body, _) = sorted(served.sent)
     assert plain == [(1, largest, False), (2, b"", False), (3, b"null", True)]
-    assert json.loads(body) == {"n": 9007199254740993}
+    assert body == text.encode()
     assert [(each.attempt, each.error) for each in status.history] == [(1, "")]
     late = served.stub.Cancel(pb.CancelRequest(**which))
     error = await refused(late, StatusCode.FAILED_PRECONDITION)

@@ -106,6 +106,50 @@ async def test_a_key_makes_a_submit_safe_to_repeat(local, message, path):
     assert (await post(message(payload=1))).json()["code"] == "idempotency.conflict"
 
 
+@pytest.fixture(params=["", "/batch"], ids=["one", "batch"])
+def post_text(request, local, message):
+    """Submits a message, due now, whose payload is the given bytes."""
+
+    def post(payload, **headers):
+        rest = json.dumps(message(payload=None, delay_seconds=0)).encode()
+        one = b'{"payload": %s ,%s' % (payload, rest[1:])
+        body = b'{"messages": [%s]}' % one if request.param else one
+        return local.post(MESSAGES + request.param, content=body, headers=headers)
+
+    return post
+
+
+async def test_a_json_payload_arrives_as_it_was_written(app, post_text, receiver):
+    written = [
+        b"1.10",
+        b"null",
+        b"[0.12345678901234567890123, 1E400, -1e-400, -0, 123456789012345678901234567890]",
+        '{ "z" :\t"é\\u00e9\\/\\u0000",\r\n  "payload": {}, "z": 2 }'.encode(),
+        b"[%s]" % (b"\n" * (LARGEST - 2)),
+    ]
+    for place, payload in enumerate(written):
+        answer = await post_text(payload, **{"Idempotency-Key": str(place)})
+        assert answer.status_code == 201, answer.text
+    async with app.worker():
+        await until(lambda: len(receiver.arrivals) == len(written))
+    assert sorted(arrival.body for arrival in receiver.arrivals) == sorted(written)
+
+
+async def test_a_payload_that_is_too_long_or_not_strict_json_is_refused(post_text):
+    assert (await post_text(b"[%s]" % (b" " * (LARGEST - 1)))).status_code == 413
+    for bad in (b"NaN", b"[-Infinity]", b'"\xff"', b'"\\ud800"', b"01", b"[" * 9999 + b"]" * 9999):
+        assert (await post_text(bad)).status_code == 400, bad[:20]
+
+
+async def test_a_repeat_may_lay_out_its_payload_otherwise_but_change_no_digit(post_text):
+    key = {"Idempotency-Key": "k"}
+    first = await post_text(b'{"a":[{"x":1,"y":"/"}],"b":0.10000000000000000001}', **key)
+    again = await post_text(b'{"b": 0.10000000000000000001,\n"a": [{"y":"\\/", "x":1}]}', **key)
+    assert (again.status_code, again.json()) == (201, first.json())
+    other = await post_text(b'{"a":[{"x":1,"y":"/"}],"b":0.10000000000000000002}', **key)
+    assert other.json()["code"] == "idempotency.conflict"
+
+
 async def test_bad_input_is_a_422_that_names_the_field(local, message, receiver):
     for field, fields in [
         ("deliver_at", {"deliver_at": "2030-01-01T00:00:00Z"}),
@@ -137,7 +181,8 @@ async def test_the_largest_payload_arrives_whole_however_it_is_escaped(
 
     data = bytes(range(256)) * 1024
     past = message(delay_seconds=None, deliver_at="2001-01-01T00:00:00Z", payload="@")
-    escaped = json.dumps(past).replace("@", "\\u0061" * (LARGEST - 2))
+    text = "\\u0061" * 40_000 + "a" * (LARGEST - 240_002)
+    escaped = json.dumps(past).replace("@", text)
     assert (await local.post(MESSAGES, json=binary(data))).status_code == 201
     assert (await local.post(MESSAGES, content=escaped)).status_code == 201
     for over in (binary(data + b"!"), message(payload="a" * LARGEST), message(payload="a" * 2**21)):
@@ -145,7 +190,7 @@ async def test_the_largest_payload_arrives_whole_however_it_is_escaped(
     assert (await local.post(f"{MESSAGES}/batch", content=b" " * (2**24 + 1))).status_code == 413
     async with app.worker():
         await until(lambda: len(receiver.arrivals) == 2)
-    assert {a.body for a in receiver.arrivals} == {data, b'"' + b"a" * (LARGEST - 2) + b'"'}
+    assert {a.body for a in receiver.arrivals} == {data, f'"{text}"'.encode()}
 
 
 async def test_a_listing_is_filtered_and_paged(local, message):

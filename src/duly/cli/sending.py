@@ -1,6 +1,7 @@
 """`duly send` submits a message, and `duly message` finds and changes messages."""
 
 import base64
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from duly.cli.loading import complete
 from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
 from duly.cli.terminal import say, show_json, show_table
 from duly.cli.times import read_duration, read_instant, read_past, spell
-from duly.model.errors import Misuse
+from duly.model.errors import MalformedValue, Misuse, Violation
 
 if TYPE_CHECKING:
     from duly.delivery.messages import MessageStatus, Receipt, Try
@@ -231,11 +232,23 @@ def _payload(text: str | None, file: str | None) -> dict[str, Any]:
     if file is None:
         if text is None and sys.stdin.isatty():
             raise Misuse("give the payload with --payload or --payload-file, or as JSON on stdin")
-        return {"payload": sinks.read_json("-" if text is None else text, "--payload")}
+        return {"payload": _json_text("-" if text is None else text)}
     if text is not None:
         raise Misuse("give --payload or --payload-file, not both")
     encoded = base64.b64encode(sinks.read_file(file, "--payload-file")).decode()
     return {"payload_base64": encoded}
+
+
+def _json_text(given: str) -> object:
+    from duly.delivery import payloads
+
+    named = given == "-" or given.startswith("@")
+    text = sinks.read_file(given.removeprefix("@"), "--payload") if named else os.fsencode(given)
+    try:
+        return payloads.as_written(text)
+    except ValueError as error:
+        problem = f"it cannot be read as JSON ({error}); check its quoting, encoding and depth"
+        raise MalformedValue("--payload", [Violation("", "malformed", problem)]) from None
 
 
 def _show_receipt(receipt: "Receipt", as_json: bool) -> None:

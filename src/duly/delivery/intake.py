@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from duly.delivery import payloads
 from duly.delivery.messages import MAX_BATCH, SUBJECT, Envelope, Message, Move
 from duly.delivery.sinks import Sink, Unfit
 from duly.model.codec import MAX_VIOLATIONS, Codec, violations
@@ -22,15 +22,35 @@ M = TypeVar("M", bound=Move)
 MAX_SETTINGS = 64 * 1024
 
 
+class _Batch(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    messages: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_BATCH)
+
+
 def parse(raw: bytes) -> Message:
-    """Read a message's JSON."""
-    try:
-        data = from_json(raw, allow_inf_nan=False)
-    except ValueError as error:
-        raise MalformedValue(
-            SUBJECT, [Violation("", "json_invalid", f"is not JSON: {error}")]
-        ) from None
+    """Read a message's JSON, and keep its payload as it is written."""
+    if isinstance(data := _read(raw, SUBJECT), dict):
+        payloads.restore(data, raw)
     return checked(Message, data)
+
+
+def parse_batch(raw: bytes) -> list[dict[str, Any]]:
+    """Read `{"messages": [...]}` likewise. Each message is checked when it is sealed."""
+    try:
+        messages = _Batch.model_validate(_read(raw, "the batch")).messages
+    except ValidationError as error:
+        raise InvalidValue("the batch", violations(error)) from None
+    payloads.restore_each(messages, raw)
+    return messages
+
+
+def _read(raw: bytes, subject: str) -> Any:
+    try:
+        return payloads.read(raw)
+    except ValueError as error:
+        found = Violation("", "json_invalid", f"is not JSON: {error}")
+        raise MalformedValue(subject, [found]) from None
 
 
 def checked(model: type[M], given: object) -> M:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
+from msgspec import Raw
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -17,6 +18,7 @@ from pydantic import (
     PlainSerializer,
 )
 
+from duly.delivery import payloads
 from duly.delivery.sinks import Sink
 from duly.model.errors import InvalidValue, ValueTooLarge, Violation, WrongState
 from duly.model.retry import Retry
@@ -140,7 +142,9 @@ class Message(Move):
         """The bytes to deliver."""
         field = "payload" if self.payload_base64 is None else "payload_base64"
         try:
-            if self.payload_base64 is None:
+            if isinstance(self.payload, Raw):
+                body = bytes(self.payload)
+            elif self.payload_base64 is None:
                 text = json.dumps(
                     self.payload, ensure_ascii=False, allow_nan=False, separators=(",", ":")
                 )
@@ -184,6 +188,12 @@ class Envelope(Label):
     is_json: bool
     sink: Annotated[str | None, Sensitive()]  # its settings, as JSON
     retry: MessageRetry
+
+    def canonical(self) -> "Envelope":
+        """What an idempotency key compares, in which the layout of JSON does not count."""
+        if not self.is_json:
+            return self
+        return self.model_copy(update={"body": payloads.canonical(self.body)})
 
 
 class Sent(BaseModel):

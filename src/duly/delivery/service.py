@@ -63,6 +63,7 @@ class Delivery:
         declare = app.operation(MESSAGE_TYPE, queue="messages", timeout=_SEND_SECONDS)
         sender = Sender(self)
         self._operation = declare(sender.send)
+        self._priority = sender.priority
         app.chores.append(sender.warm_up)
         app.features[Delivery] = self
 
@@ -85,8 +86,12 @@ class Delivery:
         return kind
 
     def parse(self, raw: bytes) -> Message:
-        """Read a message's JSON."""
+        """Read a message's JSON. Its payload is delivered as it is written there."""
         return intake.parse(raw)
+
+    def parse_batch(self, raw: bytes) -> list[dict[str, Any]]:
+        """Read `{"messages": [...]}` for `submit_many`, with each payload as it is written."""
+        return intake.parse_batch(raw)
 
     async def read_sink(self, data: object, *, inline: bool) -> Sink:
         """Check a sink's settings: a message's own if `inline`, else a destination's."""
@@ -97,7 +102,9 @@ class Delivery:
     ) -> Receipt:
         """Store a message. Raises `Duplicate` while its reference is in use."""
         envelope, session = await intake.seal(self, message), await self.app.session()
-        [receipt] = await store_all(session, self._operation, [envelope], key, as_caller(caller))
+        [receipt] = await store_all(
+            session, self._operation, self._priority, [envelope], key, as_caller(caller)
+        )
         return receipt
 
     async def submit_many(
@@ -107,7 +114,9 @@ class Delivery:
         if not (envelopes := await intake.seal_all(self, list(messages))):
             return []
         session = await self.app.session()
-        return await store_all(session, self._operation, envelopes, key, as_caller(caller))
+        return await store_all(
+            session, self._operation, self._priority, envelopes, key, as_caller(caller)
+        )
 
     async def query(
         self, id: str | None = None, *, reference: str | None = None, caller: Asker = None

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 from google.protobuf import json_format
 from google.protobuf.message import Message as Buffer
 from pydantic import BaseModel
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
+from duly.delivery import payloads
 from duly.model.errors import InvalidValue, Violation
 from duly.rpc import delivery_pb2 as pb
 
@@ -29,7 +30,7 @@ def message(buffer: pb.Message, path: str = "") -> dict[str, Any]:
         data["payload_base64"] = data.pop("payload_bytes")
     if "payload_json" in data:
         try:
-            data["payload"] = from_json(data.pop("payload_json"), allow_inf_nan=False)
+            data["payload"] = payloads.as_written(data.pop("payload_json").encode())
         except ValueError as error:
             found = Violation(f"{path}payload_json", "json_invalid", f"is not JSON: {error}")
             raise InvalidValue("the message", [found]) from None

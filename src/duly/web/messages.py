@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 from starlette.responses import JSONResponse, Response
 
 from duly.delivery import Delivery
@@ -29,7 +29,7 @@ from duly.web.schemas import REF, Schema
 
 _Answer: TypeAlias = Callable[[Delivery, Call], Awaitable[Response]]
 
-MAX_BODY = 2 * 1024 * 1024  # JSON may spend six bytes on each byte of the largest payload
+MAX_BODY = 2 * 1024 * 1024  # well above the largest payload in base64, with its sink
 MAX_BATCH_BODY = 16 * 1024 * 1024
 _PATH = "/api/v1/messages"
 _TEXT = r"^[^\x00]+$"
@@ -50,12 +50,6 @@ class _Search(Listing):
     cursor: UUID | None = None
 
 
-class _Batch(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    messages: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_BATCH)
-
-
 async def _answer(answer: _Answer, delivery: Delivery, call: Call) -> Response:
     try:
         return await answer(delivery, call)
@@ -70,8 +64,8 @@ async def _submit(delivery: Delivery, call: Call) -> Response:
 
 
 async def _submit_many(delivery: Delivery, call: Call) -> Response:
-    batch = await read_model(call.request, _Batch, MAX_BATCH_BODY)
-    receipts = await delivery.submit_many(batch.messages, key=call.key, caller=call.caller)
+    messages = delivery.parse_batch(await read_body(call.request, MAX_BATCH_BODY))
+    receipts = await delivery.submit_many(messages, key=call.key, caller=call.caller)
     response = JSONResponse({"messages": [_receipt(receipt) for receipt in receipts]}, 201)
     return keys.marked(response, all(receipt.replayed for receipt in receipts))
 
