@@ -25,6 +25,7 @@ from duly.audit import Journal
 from duly.cli.program import program
 from duly.rpc import delivery_pb2 as wire
 from duly.rpc.delivery_pb2_grpc import DeliveryStub
+from tests.delivery.cluster import Cluster, SaslFront
 from tests.delivery.receiver import Receiver
 from tests.support import leaky
 from tests.support.backends import PostgresBackend, SqliteBackend
@@ -33,7 +34,8 @@ from tests.support.processes import Processes
 from tests.support.waiting import PATIENCE, until
 
 SENT = {"payload", "sink header", "signing", "user", "password", "query"}
-FIELDS = {"card", "email", "address", "pin", "header"} | SENT
+KAFKA = {"sasl user", "sasl password", "wrong password", "record key", "record header"}
+FIELDS = {"card", "email", "address", "pin", "header"} | SENT | KAFKA
 NEVER_STORED = {"key", "token", "issued", "wish", "credential"}
 # "name" is personal data that nobody has marked: it may be shown until it is purged.
 KINDS = FIELDS | NEVER_STORED | {"outcome", "reference", "name"}
@@ -388,6 +390,45 @@ async def drive_messages(scene, receiver):
     return failed.message_id
 
 
+async def drive_kafka(scene, cluster):
+    """Write a record, and fail to sign in at a broker that quotes the password."""
+    http, delivery, path = scene.http, leaky.delivery, "/api/v1/messages"
+    record = {"key": S["record key"], "headers": {"token": S["record header"]}}
+    once = {"delay_seconds": 0, "payload": PAYLOAD, "retry": {"attempts": 1}}
+
+    async def send(**target):
+        message_id = (await http(201, f"POST {path}", json=once | target))["message_id"]
+
+        async def ended():
+            return (await delivery.query(message_id)).ended_at
+
+        await until(ended, "the record's attempt to end")
+        return (await http(200, f"GET {path}/{message_id}"))["history"][0]["error"]
+
+    async with SaslFront(cluster, "PLAIN", S["sasl user"], S["sasl password"]) as front:
+        sink = front.sink() | record
+        wrong = front.sink(password=S["wrong password"]) | record
+        for name, settings, error in (("in", sink, None), ("out", wrong, "kafka.authentication")):
+            await http(200, f"PUT /api/v1/destinations/{name}", json=settings)
+            await http(200, f"GET /api/v1/destinations/{name}")
+            scene.check("a Kafka sink", repr(await delivery.destinations.get(name)))
+            assert await send(destination=name) == error
+    assert await send(sink=sink | {"servers": cluster.servers, "sasl": None}) is None
+    await http(422, f"POST {path}", json=once | {"sink": sink})
+    for mistake in (
+        {"key": S["record key"] * 200},
+        {"headers": {"token": S["record header"] + "\n"}},
+        {"headers": {f"token: {S['record header']}": ""}},
+        {"sasl": S["sasl password"]},
+        {"sasl": {"username": S["sasl user"], "pasword": S["sasl password"]}},
+        {"servers": [f"{S['sasl user']}:{S['sasl password']}@127.0.0.1:9092"]},
+    ):
+        await http(422, "PUT /api/v1/destinations/in", json=sink | mistake)
+        await scene.call(delivery.destinations.put("in", sink | mistake), duly.InvalidValue)
+    written = [f"{it.key()} {it.headers()} {it.value()}" for it in cluster.records()]
+    assert list(map(scene.find, written)) == [{"record key", "record header", "payload"}] * 2
+
+
 async def drive_grpc(scene, address, receiver, failed):
     async def ask(method, request, code="OK", token=scene.token):
         call = method(request, metadata=[("authorization", f"Bearer {token}")], timeout=PATIENCE)
@@ -482,6 +523,8 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
             done = await drive_http(scene)
             await drive_cli(scene, waiting, dead)
             failed = await drive_messages(scene, receiver)
+            with closing(Cluster()) as cluster:
+                await drive_kafka(scene, cluster)
             rpc = await until(lambda: re.search(r"gRPC on (127\S+)", server.output), "gRPC")
             await drive_grpc(scene, rpc[1], receiver, failed)
             await drive_message_commands(scene, receiver, failed)
@@ -511,7 +554,8 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
                 for line in text.splitlines():
                     scene.check(where, line)
 
-            await scene.call(leaky.delivery.destinations.delete("billing"))
+            for name in ("billing", "in", "out"):
+                await scene.call(leaky.delivery.destinations.delete(name))
             scene.tolerated, logged = set(), len(server.output)
             periods = ("--payloads", "--outcomes", "--journals", "--dead-letters")
             await scene.cli("purge", *(f"{period}=0" for period in periods), "--confirm")

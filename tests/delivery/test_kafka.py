@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import ctypes
 import logging
 import socket
 import ssl
@@ -11,52 +10,14 @@ import subprocess
 import sys
 
 import aiokafka.conn
-import confluent_kafka
 import pytest
 from confluent_kafka import KafkaError
 
 import duly
 from duly.delivery import Delivery, addresses
+from tests.delivery.cluster import BROKERS, PRODUCE, TOPIC, Cluster, SaslFront, pipe
 
-PRODUCE = 0
-TOPIC = "orders"
-BROKERS = (1, 2, 3)
-
-
-class Cluster:
-    """Three mock brokers. Only the C interface can make them fail."""
-
-    def __init__(self):
-        self._library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
-        for name in ("new", "mock_cluster_new"):
-            getattr(self._library, f"rd_kafka_{name}").restype = ctypes.c_void_p
-        self._library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        problem = ctypes.create_string_buffer(256)
-        self._client = ctypes.c_void_p(self._library.rd_kafka_new(0, None, problem, 256))
-        self._handle = ctypes.c_void_p(self._library.rd_kafka_mock_cluster_new(self._client, 3))
-        self.servers = self.call("cluster_bootstraps").decode().split(",")
-        self.call("topic_create", TOPIC.encode(), 1, 3)
-
-    def call(self, name, *arguments):
-        return getattr(self._library, f"rd_kafka_mock_{name}")(self._handle, *arguments)
-
-    def refuse(self, code):
-        self.call("push_request_errors_array", PRODUCE, 1, (ctypes.c_int * 1)(code))
-
-    def records(self):
-        settings = {"bootstrap.servers": ",".join(self.servers), "group.id": "reader"}
-        consumer = confluent_kafka.Consumer(settings)
-        try:
-            partition = confluent_kafka.TopicPartition(TOPIC, 0, 0)
-            _, count = consumer.get_watermark_offsets(partition, timeout=20)
-            consumer.assign([partition])
-            return consumer.consume(count, timeout=20) if count else []
-        finally:
-            consumer.close()
-
-    def close(self):
-        self.call("cluster_destroy")
-        self._library.rd_kafka_destroy(self._client)
+MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 
 @pytest.fixture
@@ -110,6 +71,13 @@ def ended(status):
 
 async def deliver(delivery, message):
     return await until(delivery, await delivery.submit(message), ended)
+
+
+async def deliver_to(delivery, sink, attempts=1):
+    await delivery.destinations.put("secure", sink)
+    retry = {"attempts": attempts, "delay": 0.05}
+    sent = {"delay_seconds": 0, "payload": 1, "destination": "secure", "retry": retry}
+    return await deliver(delivery, sent)
 
 
 def outcome(status):
@@ -267,20 +235,13 @@ async def behind_tls(cluster, tmp_path):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
 
-    async def pipe(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-
     async def relay(reader, writer):
         answers, broker = await asyncio.open_connection(*cluster.servers[0].split(":"))
         await asyncio.gather(pipe(reader, broker), pipe(answers, writer))
 
     server = await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)
     port = server.sockets[0].getsockname()[1]
-    cluster.call("partition_set_leader", TOPIC.encode(), 0, 1)
-    for broker in BROKERS:
-        cluster.call("broker_set_host_port", broker, b"localhost", port)
+    cluster.advertise("localhost", port)
     with contextlib.closing(server):
         servers = [f"localhost:{port}"]
         yield message(cluster, servers=servers, tls=True, tls_ca=certificate.read_text())["sink"]
@@ -292,11 +253,43 @@ async def test_tls_verifies_the_authority_and_the_name(cluster, behind_tls, deli
         del behind_tls["tls_ca"]
     if flaw == "name":
         behind_tls["servers"] = [behind_tls["servers"][0].replace("localhost", "127.0.0.1")]
-    await delivery.destinations.put("secure", behind_tls)
-    sent = message(cluster) | {"destination": "secure"}
-    del sent["sink"]
     expected = ("FAILED", ["kafka.tls"]) if flaw else ("DELIVERED", [None])
-    assert outcome(await deliver(delivery, sent)) == expected
+    assert outcome(await deliver_to(delivery, behind_tls)) == expected
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+async def test_sasl_signs_in_with_the_destinations_credentials(cluster, delivery, mechanism):
+    async with SaslFront(cluster, mechanism, "ada", "s3cret é,=") as front:
+        assert outcome(await deliver_to(delivery, front.sink())) == ("DELIVERED", [None])
+    assert front.sign_ins > 0
+    assert [record.value() for record in cluster.records()] == [b"1"]
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "mistake"),
+    [
+        *((mechanism, {"password": "canary-2"}) for mechanism in MECHANISMS),
+        ("PLAIN", {"username": "canary-3"}),
+        ("PLAIN", {"mechanism": "SCRAM-SHA-256"}),
+    ],
+)
+async def test_wrong_sasl_fails_at_once_and_says_why_without_the_secret(
+    cluster, delivery, caplog, mechanism, mistake
+):
+    caplog.set_level(logging.DEBUG)
+    async with SaslFront(cluster, mechanism, "canary-0", "canary-1") as front:
+        status = await deliver_to(delivery, front.sink(**mistake), attempts=3)
+    assert outcome(status) == ("FAILED", ["kafka.authentication"])
+    assert ("mechanism" if "mechanism" in mistake else "password") in status.history[0].detail
+    assert "canary" not in caplog.text + status.model_dump_json()
+    assert (front.sign_ins, cluster.records()) == (0, [])
+
+
+async def test_wrong_password_cannot_use_the_connection_of_the_right_one(cluster, delivery):
+    async with SaslFront(cluster, "PLAIN", "ada", "right") as front:
+        sinks = [front.sink(password=password) for password in ("right", "wrong", "right")]
+        states = [(await deliver_to(delivery, sink)).state for sink in sinks]
+    assert states == ["DELIVERED", "FAILED", "DELIVERED"]
 
 
 async def test_missing_library_names_the_extra(cluster, delivery, monkeypatch):

@@ -1,7 +1,9 @@
 """The Kafka sink's settings. Importing it does not need aiokafka."""
 
 import importlib.util
+import re
 import ssl
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
@@ -11,6 +13,7 @@ from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
 
 ID_HEADER = "webhook-id"
 MISSING = "the Kafka sink needs aiokafka; install it with: pip install 'duly[kafka]'"
+_HEADER_NAME = re.compile(r"[!-~]{1,256}")
 
 
 def _split(server: str) -> tuple[str, int]:
@@ -29,7 +32,7 @@ Server = Annotated[
     Field(pattern=r"^([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):[0-9]{1,5}$"),
     AfterValidator(_server),
 ]
-HeaderName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)]
+HeaderName = Annotated[str, Field(pattern=f"^{_HEADER_NAME.pattern}$")]
 HeaderValue = Annotated[str, Field(pattern=r"^[^\r\n\x00]*$", max_length=8192)]
 
 
@@ -58,11 +61,15 @@ class KafkaSink(Sink):
     tls_ca: str | None = Field(default=None, min_length=1, max_length=65536, repr=False)
     sasl: Sasl | None = None
 
-    @field_validator("headers")
+    @field_validator("headers", mode="before")
     @classmethod
-    def _leave_the_id_alone(cls, headers: dict[str, str]) -> dict[str, str]:
-        if any(name.lower() == ID_HEADER for name in headers):
-            raise ValueError(f"{ID_HEADER} carries the message ID; choose another name")
+    def _check_names(cls, headers: object) -> object:
+        """pydantic would quote a wrong name, which is often a whole header with its value."""
+        for name in headers if isinstance(headers, Mapping) else ():
+            if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+                raise ValueError("a name is 1 to 256 printable ASCII characters, without spaces")
+            if name.lower() == ID_HEADER:
+                raise ValueError(f"{ID_HEADER} carries the message ID; choose another name")
         return headers
 
     async def check(self) -> None:

@@ -12,11 +12,11 @@ from duly.delivery.kafka_dialling import DIALLER, Dialler
 from duly.delivery.sinks import Undelivered
 
 CLOSING = 2.0  # seconds; every attempt has ended by then, so nothing waits on what is unsent
-_SIGN_IN = (
-    errors.SaslAuthenticationFailed,
-    errors.UnsupportedSaslMechanismError,
-    errors.IllegalSaslStateError,
-)
+_SIGN_IN = {
+    errors.SaslAuthenticationFailed: "the broker refused the username or password",
+    errors.UnsupportedSaslMechanismError: "the broker does not offer this mechanism",
+    errors.IllegalSaslStateError: "the broker expects no sign-in on this port",
+}
 # Not worth aiokafka's immediate retries, but likely to be over in minutes.
 _PASSING = (
     errors.UnknownError,
@@ -124,8 +124,9 @@ def _explain(error: Exception, fault: Exception | None) -> Undelivered:
         return Undelivered("kafka.refused", name, retry=False)
     if isinstance(fault, Denied):
         return Undelivered("kafka.denied", str(fault), retry=False)
-    if isinstance(fault, _SIGN_IN):
-        return Undelivered("kafka.authentication", "check the destination's sasl", retry=False)
+    if why := _SIGN_IN.get(type(fault)):
+        detail = f"{why}; check the destination's sasl"
+        return Undelivered("kafka.authentication", detail, retry=False)
     if isinstance(fault, ssl.SSLError):
         return Undelivered("kafka.tls", "check the destination's tls and tls_ca", retry=True)
     if isinstance(fault or error, _SLOW):
