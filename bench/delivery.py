@@ -27,6 +27,7 @@ from bench.method import (
     alternate,
     call_rate,
     isolated,
+    on_uvloop,
     percentile,
     ratio_row,
     row,
@@ -37,6 +38,7 @@ from duly.delivery import Delivery
 PACE = 500  # messages a second
 STEADY = 2_000
 BURST = 20_000
+HUNG = 5_000
 PENDING = 1_000_000
 CALLERS = 64
 WEEK = 7 * 86400
@@ -144,6 +146,17 @@ def steady(url: str, count: int) -> dict[str, float]:
     return {"p50": percentile(late, 0.5) * 1000, "p99": percentile(late, 0.99) * 1000}
 
 
+def beside_hung(url: str, crowd: int) -> dict[str, float]:
+    """Lateness in the second after so many fall due for a receiver that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as hung, new_store() as store, service(store):
+        first = time.time() + 3 + crowd / 2500
+        hung_url = f"http://127.0.0.1:{hung.getsockname()[1]}/"
+        asyncio.run(submit(store, hung_url, crowd, first - time.time(), 0))
+        asyncio.run(submit(store, url, 100, first - time.time(), 0.01))
+        late = arrivals(url, 100)
+    return {"p50": percentile(late, 0.5) * 1000, "worst": max(late) * 1000}
+
+
 def burst(url: str, count: int) -> dict[str, float]:
     with new_store() as store, service(store):
         return {"rate": count / max(deliver(store, url, count, 0))}
@@ -203,10 +216,18 @@ def main(runs: int, scale: float) -> None:
         late = alternate(runs, duly=lambda: steady(url, paced))["duly"]
         result = f"p50 {late['p50']:.1f} ms; p99 {late['p99']:.1f} ms"
         row(f"lateness at {PACE} messages a second", result, "p99 under 50 ms", late["p99"] < 50)
+        crowd = scaled(HUNG, scale, 100)
+        late = alternate(runs, duly=lambda: beside_hung(url, crowd))["duly"]
+        result = f"p50 {late['p50']:.1f} ms; worst {late['worst']:.0f} ms"
+        row(f"lateness beside {crowd:,} due for a hung receiver", result)
         taken = alternate(
-            runs, duly=lambda: burst(url, count), bare=lambda: isolated(bare, url, count)
+            runs,
+            duly=lambda: burst(url, count),
+            bare=lambda: isolated(bare, url, count),
+            uvloop=lambda: on_uvloop()(isolated)(bare, url, count),
         )
         ours, theirs = taken["duly"]["rate"], taken["bare"]["rate"]
         ratio_row(f"burst of {count:,} due at once", ours, theirs, "bare aiohttp", 0.6)
+        ratio_row("the same", ours, taken["uvloop"]["rate"], "bare aiohttp on uvloop")
         peak = peak_memory(url, pending, paced // 2)
         row(f"peak memory, {pending:,} pending", f"{peak:.0f} MiB", "under 150 MiB", peak < 150)

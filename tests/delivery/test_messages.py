@@ -10,6 +10,7 @@ import pytest
 
 import duly
 from duly.delivery import Delivery, NotPending, Sink, Undelivered
+from duly.delivery.crowds import FEW
 from duly.delivery.turns import AT_ONCE
 from tests.engine.kit import drain
 from tests.support.waiting import until
@@ -229,6 +230,19 @@ async def test_a_caller_finds_its_own_messages_and_an_operator_its_tenants(app, 
     for caller in (ada, boss):
         with pytest.raises(duly.NotFound):
             await delivery.query(other, caller=caller)
+
+
+async def test_a_crowd_for_one_receiver_is_claimed_after_what_falls_due_later_for_others(
+    app, post, backend
+):
+    at = datetime.now(UTC) + timedelta(seconds=1)
+    crowd = note(sink={"type": "note", "to": "busy"}, delay_seconds=..., deliver_at=at)
+    await post.delivery.submit_many([crowd] * (3 * FEW))
+    later = await post.delivery.submit(note(delay_seconds=2))
+    await backend.advance(3)
+    async with app.worker(slots=1):
+        await until(lambda: len(post.sent) > 2 * FEW, "the messages")
+    assert [parcel.message_id for parcel in post.sent].index(later.message_id) <= 2 * FEW
 
 
 async def test_a_hung_receiver_with_5000_due_holds_few_slots_and_spends_no_retries(app, post):

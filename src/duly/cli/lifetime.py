@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -62,9 +62,13 @@ class Lifetime:
         """End the process with an error, from any thread. The worker has logged the reason."""
         self._orders.put(Order.RESTART)
 
-    def run(self, work: Coroutine[Any, Any, None]) -> NoReturn:
+    def run(
+        self,
+        work: Coroutine[Any, Any, None],
+        new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None,
+    ) -> NoReturn:
         """Run work that winds down once `stop` is set, and at once if cancelled. Then exit."""
-        with asyncio.Runner() as runner:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
             self._task = runner.get_loop().create_task(work)
             for number in SIGNALS:
                 signal.signal(number, self._on_signal)

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,7 +106,7 @@ def serve(
                 await asyncio.wait(serving)
 
     with server.bind(host, port) as sock:
-        lifetime.run(work(sock))
+        lifetime.run(work(sock), None if named else _tune_service())
 
 
 @commands.command()
@@ -141,6 +142,15 @@ def worker(
             await lifetime.stop.wait()
 
     lifetime.run(work())
+
+
+def _tune_service() -> Callable[[], asyncio.AbstractEventLoop]:
+    """With no user's code in the process, choose its loop and collect less often: a tenth each."""
+    import uvloop
+
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return uvloop.new_event_loop
 
 
 def _grpc_server() -> "type[Server]":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from duly.delivery.crowds import Crowds
 from duly.delivery.messages import Envelope, Sent
 from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered
 from duly.delivery.turns import Turns
@@ -31,6 +32,12 @@ class Sender:
         self._delivery = delivery
         self._loops: dict[Session, tuple[Shared, dict[str, Turns]]] = {}
         self._read = lru_cache(maxsize=256)(self._read_sink)
+        self._crowds = Crowds()
+
+    def priority(self, value: Envelope) -> int:
+        """The priority under which to store a new message."""
+        receiver = value.destination or self._read(value.sink_type, value.sink).receiver()
+        return self._crowds.priority(receiver, value)
 
     async def send(self, value: Envelope, ctx: Context) -> Sent:
         """Deliver a message."""

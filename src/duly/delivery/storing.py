@@ -1,7 +1,7 @@
 """Stores sealed messages as operations, once for each key and reference."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from duly.delivery.history import appointed
 from duly.delivery.messages import (
@@ -25,12 +25,19 @@ Sending = Operation[Envelope, Sent]
 
 
 async def store_all(
-    session: Session, operation: Sending, envelopes: list[Envelope], key: str | None, caller: Caller
+    session: Session,
+    operation: Sending,
+    priority: Callable[[Envelope], int],
+    envelopes: list[Envelope],
+    key: str | None,
+    caller: Caller,
 ) -> list[Receipt]:
     """Store the messages as one batch, and return a receipt for each, in order."""
     keys = _keys(operation, envelopes, key, caller, session.store.hash_key)
     admissions = [
-        _admission(operation, envelope, its_key, caller, session.store.hash_key)
+        _admission(operation, envelope, its_key, caller, session.store.hash_key)._replace(
+            priority=priority(envelope)
+        )
         for envelope, its_key in zip(envelopes, keys, strict=True)
     ]
     # The one most likely to be refused goes first and alone, so that a batch is refused whole.
@@ -73,7 +80,7 @@ def _keys(
     """One for each message, each with the fingerprint of the whole batch."""
     if key is None:
         return [None] * len(envelopes)
-    own = [make_key(operation, caller, key, each, hash_key) for each in envelopes]
+    own = [make_key(operation, caller, key, each.canonical(), hash_key) for each in envelopes]
     whole = hashlib.sha256("".join(each.fingerprint for each in own).encode()).hexdigest()[:32]
     return [Key(f"{each.digest}/{place}", whole, each.ttl) for place, each in enumerate(own)]
 

@@ -10,6 +10,8 @@ from duly.model.signals import Postponed
 AT_ONCE = 32
 # A message waits this long in its slot for a turn, and then goes back to the store.
 _PATIENCE = 0.25
+# When no turn has begun for this long, only one round of messages goes on waiting in slots.
+_STALL = 0.025
 _LONGEST_WAIT = 60
 
 
@@ -22,7 +24,7 @@ class Turns:
         self._line: deque[tuple[float, asyncio.Future[bool]]] = deque()
         self._alarm: asyncio.TimerHandle | None = None  # one for the line, not one for each
         self._congested = False
-        self._moved_at = time.monotonic()
+        self._moved_at = self._checked_at = time.monotonic()
         self._duration = _PATIENCE
         self._booked_until = 0.0
 
@@ -45,7 +47,7 @@ class Turns:
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
         self._line.append((time.monotonic(), turn))
-        self._alarm = self._alarm or loop.call_later(_PATIENCE, self._check_line)
+        self._alarm = self._alarm or loop.call_later(_STALL, self._check_line)
         try:
             return await turn
         except asyncio.CancelledError:
@@ -61,14 +63,17 @@ class Turns:
         self._free += 1
 
     def _check_line(self) -> None:
-        self._alarm = None
-        if self._line and (left := self._line[0][0] + _PATIENCE - time.monotonic()) > 0:
-            self._alarm = asyncio.get_running_loop().call_later(left, self._check_line)
-            return
-        while self._line:
+        now, line = time.monotonic(), self._line
+        # Two checks in a row, since one alone may only follow a pause of this process.
+        stalled = self._moved_at < self._checked_at
+        overdue = line and line[0][0] + _PATIENCE <= now
+        while len(line) > (0 if overdue else AT_ONCE if stalled else len(line)):
             self._congested = True
-            if not (turn := self._line.popleft()[1]).done():
+            if not (turn := line.pop()[1]).done():
                 turn.set_result(False)
+        self._checked_at = now
+        loop = asyncio.get_running_loop()
+        self._alarm = loop.call_later(_STALL, self._check_line) if line else None
 
     def _postponed(self) -> Postponed:
         """Those sent back return at the pace that the receiver has kept."""

@@ -43,7 +43,7 @@ class RetryAfter(Exception):
 
 
 class Postponed(RetryAfter):
-    """For Duly's own handlers: nothing was tried, so nothing failed and no retry is spent."""
+    """For Duly's own handlers: nothing was tried, so no retry is spent. It returns at priority 0."""
 
     def __init__(self, delay: Duration) -> None:
         super().__init__(delay, counts=False)
