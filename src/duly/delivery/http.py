@@ -108,9 +108,9 @@ class HttpSink(Sink):
 
         target = _target(self.url)
         headers = self._headers_for(parcel, target)
-        session = await shared.get("http", pool.connect)
+        connections = await shared.get("http", pool.connect)
         status, retry_after = await pool.exchange(
-            session, self.method, target.url, headers, parcel.body, self.timeout_seconds
+            connections, self.method, target.url, headers, parcel.body, self.timeout_seconds
         )
         if 200 <= status < 300:
             return status
@@ -119,7 +119,10 @@ class HttpSink(Sink):
     def _headers_for(self, parcel: Parcel, target: "_Target") -> dict[str, str]:
         now = str(int(time.time()))
         headers = {"webhook-id": parcel.message_id, "webhook-timestamp": now, **self.headers}
-        if "content-type" not in map(str.lower, self.headers):
+        given = [name.lower() for name in self.headers]
+        if "user-agent" not in given:
+            headers["User-Agent"] = "Duly"
+        if "content-type" not in given:
             kind = "application/json" if parcel.is_json else "application/octet-stream"
             headers["Content-Type"] = kind
         if target.authorization:

@@ -5,10 +5,13 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import lru_cache
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
 from duly.delivery.addresses import Denied, check_literal, resolve
@@ -18,6 +21,7 @@ MAX_DRAIN_BYTES = 64 * 1024
 MAX_DRAIN_SECONDS = 0.5
 # Many servers close a connection after 5 idle seconds, and a request that races that is lost.
 _KEEP_ALIVE = 4
+_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
 class _GuardedResolver(AbstractResolver):
@@ -41,49 +45,72 @@ class _GuardedResolver(AbstractResolver):
 
 
 @asynccontextmanager
-async def connect() -> AsyncIterator[aiohttp.ClientSession]:
-    """A session with no cap on connections, so that a hung receiver cannot use them up."""
+async def connect() -> AsyncIterator[aiohttp.BaseConnector]:
+    """A pool with no cap on connections, so that a hung receiver cannot use them up."""
     tls = await asyncio.to_thread(ssl.create_default_context)
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
-            limit=0, resolver=_GuardedResolver(), ssl=tls, keepalive_timeout=_KEEP_ALIVE
-        ),
-        headers={"User-Agent": "Duly", "Accept-Encoding": "identity"},
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-        auto_decompress=False,
-        trust_env=False,
-    ) as session:
-        yield session
+    async with aiohttp.TCPConnector(
+        limit=0, resolver=_GuardedResolver(), ssl=tls, keepalive_timeout=_KEEP_ALIVE
+    ) as pool:
+        yield pool
 
 
 async def exchange(
-    session: aiohttp.ClientSession,
+    pool: aiohttp.BaseConnector,
     method: str,
     url: URL,
     headers: dict[str, str],
     body: bytes,
     timeout: float,
 ) -> tuple[int, str | None]:
-    """The status and `Retry-After` of the answer. Raises `Undelivered` if there is none."""
+    """The status and `Retry-After` of the answer. Raises `Undelivered` if there is none.
+
+    `headers` are written as they are, so they must have been checked. aiohttp dials, pools and
+    parses; its `ClientSession`, whose redirects and cookies are not wanted, costs a tenth of a burst.
+    """
     try:
         check_literal(url.raw_host or "")  # aiohttp does not ask the resolver about these
-        async with asyncio.timeout(timeout):
-            response = await session.request(
-                method, url, headers=headers, data=body, allow_redirects=False
-            )
+        route, start = _route(method, url, asyncio.get_running_loop())
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        request = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n".encode("ascii") + body
+        with ExitStack() as leaving:
+            async with asyncio.timeout(timeout):
+                connection = await pool.connect(route, [], _NO_TIMEOUT)
+                leaving.callback(connection.close)
+                answer, content = await _ask(connection, request)
+            if not content.is_eof():
+                await _drain(content)
+            if connection.transport and not connection.transport.get_write_buffer_size():
+                connection.release()
     except Denied as denied:
         raise Undelivered("http.denied", str(denied), retry=False) from None
     except TimeoutError:
         raise Undelivered("http.timeout", f"no answer within {timeout:g} s", retry=True) from None
-    except (aiohttp.ClientError, OSError) as error:
+    except (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError) as error:
         raise Undelivered(*_describe(error), retry=True) from None
-    try:
-        if not response.content.is_eof():
-            await _drain(response.content)
-    finally:
-        response.release()
-    return response.status, response.headers.get("Retry-After")
+    return answer.code, answer.headers.get("Retry-After")
+
+
+@lru_cache(maxsize=512)
+def _route(
+    method: str, url: URL, loop: asyncio.AbstractEventLoop
+) -> tuple[aiohttp.ClientRequest, str]:
+    """What tells the pool where to dial, and the first lines of each request there."""
+    route = aiohttp.ClientRequest(method, url, loop=loop)
+    return route, f"{method} {url.raw_path_qs} HTTP/1.1\r\nHost: {route.headers['Host']}\r\n"
+
+
+async def _ask(
+    connection: Connection, request: bytes
+) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+    protocol, transport = connection.protocol, connection.transport
+    if protocol is None or transport is None or transport.is_closing():
+        raise ConnectionResetError
+    protocol.set_response_params(read_until_eof=True, auto_decompress=False)
+    transport.write(request)
+    while True:
+        answer, content = await protocol.read()
+        if answer.code == 101 or not 100 <= answer.code < 200:  # the others are interim
+            return answer, content
 
 
 async def _drain(content: aiohttp.StreamReader) -> None:
@@ -108,7 +135,7 @@ def _describe(error: Exception) -> tuple[str, str]:
         case aiohttp.ClientConnectorError():
             reason = os.strerror(error.errno) if error.errno else "no address answers"
             return "http.unreachable", f"cannot connect: {reason}"
-        case aiohttp.ClientResponseError():
+        case HttpProcessingError():
             return "http.malformed", "the answer is not HTTP, or its headers are too large"
         case _:
             return "http.disconnected", "the connection closed before an answer came"
