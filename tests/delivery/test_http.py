@@ -201,6 +201,25 @@ async def test_hung_requests_do_not_use_up_the_connections(send, receiver):
     assert await hung == [200] * 150
 
 
+async def test_a_stray_answer_on_an_idle_connection_decides_no_message(send):
+    writers = []
+
+    async def answer(reader, writer):
+        writers.append(writer)
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\n\r\n" % (199 + len(writers)))
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+        assert await send(url) == 200
+        writers[0].write(b"HTTP/1.1 404 X\r\nContent-Length: 0\r\n\r\n")
+        for _ in range(3):  # turns of the loop, in which the pool's end reads it
+            await asyncio.sleep(0)
+        assert await send(url) == 201
+        for writer in writers:
+            writer.close()
+
+
 OK = b"HTTP/1.1 200 OK\r\n"
 BOMB = gzip.compress(bytes(1 << 20))
 

@@ -74,7 +74,7 @@ async def exchange(
         request = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n".encode("ascii") + body
         with ExitStack() as leaving:
             async with asyncio.timeout(timeout):
-                connection = await pool.connect(route, [], _NO_TIMEOUT)
+                connection = await _quiet_connection(pool, route)
                 leaving.callback(connection.close)
                 answer, content = await _ask(connection, request)
             if not content.is_eof():
@@ -97,6 +97,17 @@ def _route(
     """What tells the pool where to dial, and the first lines of each request there."""
     route = aiohttp.ClientRequest(method, url, loop=loop)
     return route, f"{method} {url.raw_path_qs} HTTP/1.1\r\nHost: {route.headers['Host']}\r\n"
+
+
+async def _quiet_connection(
+    pool: aiohttp.BaseConnector, route: aiohttp.ClientRequest
+) -> Connection:
+    """What a receiver wrote on an idle connection would pass for the next request's answer."""
+    while True:
+        connection = await pool.connect(route, [], _NO_TIMEOUT)
+        if not (connection.protocol and len(connection.protocol)):
+            return connection
+        connection.close()
 
 
 async def _ask(
