@@ -70,6 +70,7 @@ async def test_upcoming_lists_the_earliest_timers_within_the_horizon(store):
         (
             *await admit(store, type=name, priority=hours % 4, at=now + hours * HOUR),
             now + hours * HOUR,
+            name,
         )
         for hours, name in enumerate(["job", "x", "job", "job", "x"], start=1)
     ]

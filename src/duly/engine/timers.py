@@ -59,7 +59,7 @@ class Timers:
         # What fell due before the store looked is in no list, and may never have been loaded.
         self._wake()
         self.wheel = Wheel(upcoming.now // 1000)
-        for operation_id, due in upcoming.timers:
+        for operation_id, due, _ in upcoming.timers:
             self.wheel.add(operation_id, -(-due // 1000))
         if len(upcoming.timers) == _MOST:
             self.wheel.add(_REFILL, upcoming.timers[_MOST // 2][1] // 1000)

@@ -196,10 +196,10 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Upcoming:
-    """The IDs and due times of waiting operations that fall due after `now`, earliest first."""
+    """The ID, due time and type of waiting operations that fall due after `now`, earliest first."""
 
     now: int
-    timers: Sequence[tuple[str, int]]
+    timers: Sequence[tuple[str, int, str]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -334,14 +334,14 @@ END $$;
 -- name: upcoming
 -- The first row holds the clock alone.
 CREATE OR REPLACE FUNCTION duly.upcoming(types text[], horizon bigint, most integer)
-RETURNS TABLE (operation_id text, due_at bigint) LANGUAGE plpgsql USING INDEXES AS $$
+RETURNS TABLE (operation_id text, due_at bigint, its_type text) LANGUAGE plpgsql USING INDEXES AS $$
 DECLARE
     clock bigint := duly.now();
 BEGIN
     due_at := clock;
     RETURN NEXT;
     RETURN QUERY
-    SELECT soon.id::text, soon.due
+    SELECT soon.id::text, soon.due, name
     FROM unnest(types) name, generate_series(0, 4) r (rank),
          LATERAL (
              SELECT p.id, p.due FROM duly.pending p

@@ -152,8 +152,8 @@ class PostgresStore(SqlStore):
         return await self._alone(lambda: calls.renewing(leases, lease))
 
     async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
-        (_, now), *timers = await self.select(calls.UPCOMING, list(types), horizon, limit)
-        return Upcoming(now, [(operation_id, due) for operation_id, due in timers])
+        (_, now, _), *timers = await self.select(calls.UPCOMING, list(types), horizon, limit)
+        return Upcoming(now, [(operation_id, due, name) for operation_id, due, name in timers])
 
     async def following(self, place: Place, limit: int) -> tuple[int, Rows]:
         return await self.transact(following(place, limit))

@@ -147,7 +147,7 @@ UPDATE duly_keys SET answer = $2 WHERE digest = $1
 -- name: upcoming
 WITH ranks (rank) AS (VALUES (0), (1), (2), (3), (4)), clock AS (SELECT now FROM duly_clock)
 SELECT (SELECT now FROM clock), json_group_array(json((
-    SELECT json_group_array(json_array(due, id)) FROM (
+    SELECT json_group_array(json_array(due, id, j.value)) FROM (
         SELECT due, id FROM duly_pending p INDEXED BY duly_pending_waiting
         WHERE p.type = j.value AND p.rank = ranks.rank AND state <> 'running' AND parked = 0
           AND due > (SELECT now FROM clock) AND due <= (SELECT now FROM clock) + $2

@@ -95,7 +95,7 @@ class SqliteStore(SqlStore):
     async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
         [(now, lists)] = await self.select(SQL["upcoming"], list(types), horizon, limit)
         first = heapq.nsmallest(limit, chain.from_iterable(from_json(lists)))
-        return Upcoming(now, [(operation_id, due) for due, operation_id in first])
+        return Upcoming(now, [(operation_id, due, name) for due, operation_id, name in first])
 
     async def following(self, place: Place, limit: int) -> tuple[int, Rows]:
         run = self._reader.connection.run

@@ -1,0 +1,1 @@
+"""Membership, the controller, and the partitions of the timers."""
