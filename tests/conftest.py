@@ -6,8 +6,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import duly
-from tests.support.backends import BACKENDS
-from tests.support.postgres import NotInstalled, PostgresServer, binaries
+from tests.support.backends import BACKENDS, RedisBackend
+from tests.support.etcd import EtcdServer
+from tests.support.postgres import PostgresServer, binaries
+from tests.support.programs import NotInstalled, program
+from tests.support.redis import RedisServer
 
 settings.register_profile(
     "seeded",
@@ -21,7 +24,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("DULY_STORE", "DULY_APP", "DULY_LEASE"):
+    for name in ("DULY_STORE", "DULY_APP", "DULY_LEASE", "DULY_ETCD"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -35,12 +38,21 @@ def sqlite_backend(tmp_path):
     return BACKENDS["sqlite"](tmp_path)
 
 
-@pytest.fixture(scope="session")
-def postgres_binaries():
+def _installed(find, *arguments):
     try:
-        return binaries()
+        return find(*arguments)
     except NotInstalled as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def grpcurl():
+    return str(_installed(program, "grpcurl"))
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    return _installed(binaries)
 
 
 @pytest.fixture(scope="session")
@@ -60,6 +72,42 @@ def postgres_backend(postgres_dsn):
     backend = BACKENDS["postgres"](postgres_dsn)
     yield backend
     backend.drop()
+
+
+@pytest.fixture(scope="session")
+def redis_program():
+    return _installed(program, "redis-server")
+
+
+@pytest.fixture(scope="session")
+def redis_server(redis_program):
+    """Shared by many tests. One that restarts or configures a server makes its own."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_url(request):
+    return os.environ.get("DULY_TEST_REDIS") or request.getfixturevalue("redis_server").url
+
+
+@pytest.fixture
+def redis_backend(redis_url):
+    backend = RedisBackend(redis_url)
+    yield backend
+    backend.drop()
+
+
+@pytest.fixture(scope="session")
+def etcd_program():
+    return _installed(program, "etcd")
+
+
+@pytest.fixture(scope="session")
+def etcd_server(etcd_program):
+    """Shared by many tests. One that stops a server makes its own."""
+    with EtcdServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,12 +1,6 @@
 """A real grpcurl, and a gRPC server in the test's own process."""
 
 import asyncio
-import fcntl
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal
 
@@ -18,28 +12,6 @@ from duly.delivery import Delivery
 from duly.delivery.sinks import Sink
 from duly.rpc.delivery_pb2_grpc import DeliveryStub
 from duly.rpc.server import Server
-
-_PREFIX = Path(tempfile.gettempdir(), f"duly-grpcurl-{os.getuid()}")
-
-
-def _find():
-    if _PREFIX.exists() and _PREFIX.stat().st_uid == os.getuid():
-        return shutil.which("grpcurl") or shutil.which("grpcurl", path=_PREFIX / "bin")
-    return shutil.which("grpcurl")
-
-
-@pytest.fixture(scope="session")
-def grpcurl():
-    """The path of the program, which is installed if it is missing."""
-    output = ""
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test processes install once
-        if not _find() and shutil.which("micromamba"):
-            command = ["micromamba", "create", "-y", "-p", _PREFIX, "-c", "conda-forge", "grpcurl"]
-            output = subprocess.run(command, capture_output=True, text=True).stderr[-1000:]
-    return _find() or pytest.skip(
-        f"no grpcurl: install it (`brew install grpcurl`), or micromamba to fetch it\n{output}"
-    )
 
 
 @pytest.fixture

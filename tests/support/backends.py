@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, contextmanager, suppress
 
 import psycopg
+import redis
 
 from duly.store import open_store
 
@@ -88,6 +89,43 @@ class PostgresBackend:
 
     def drop(self):
         self.sql(f"SET lock_timeout = '30s'; DROP SCHEMA IF EXISTS {self.schema} CASCADE")
+
+
+class RedisBackend:
+    """A key prefix of its own, on a server that nothing else uses meanwhile."""
+
+    def __init__(self, server_url):
+        self.prefix = f"test_{secrets.token_hex(6)}"
+        self.url = self.url_through(server_url)
+        self.client = redis.Redis.from_url(server_url)
+
+    def url_through(self, server_url):
+        """The same store, reached another way."""
+        return f"{server_url}{'&' if '?' in server_url else '?'}prefix={self.prefix}"
+
+    advance = SqliteBackend.advance
+
+    def keys(self):
+        return list(self.client.scan_iter(f"*{self.prefix}*", count=10_000))
+
+    @contextmanager
+    def unavailable(self):
+        """Nobody can write to the server within the block."""
+        self.client.client_pause(600_000, all=False)
+        try:
+            yield
+        finally:
+            self.client.client_unpause()
+
+    def freeze(self, process):
+        """Stop a process, and wait for the writes that it had sent."""
+        process.freeze()
+        self.client.ping()
+
+    def drop(self):
+        with self.client:
+            if keys := self.keys():
+                self.client.unlink(*keys)
 
 
 BACKENDS = {"sqlite": SqliteBackend, "postgres": PostgresBackend}

@@ -1,7 +1,6 @@
 """A throwaway PostgreSQL server, for the tests, the drill and the benchmark."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import pwd
@@ -13,26 +12,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.programs import NotInstalled, fetch, fetched, installing, run
+
 PATIENCE = 60
-
-# Not in the checkout, which `nobody` may be unable to enter.
-_CONDA_PREFIX = Path(tempfile.gettempdir(), f"duly-postgresql-{os.getuid()}")
-
-
-class NotInstalled(Exception):
-    """A program cannot be had. The message says how to get it."""
 
 
 @functools.cache
 def binaries():
     """The folder of `initdb`, `postgres` and `psql`, which are installed if they are missing."""
-    if found := _find():
-        return found
-    with Path(__file__).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test processes install once
+    with installing():
         output = "" if _find() else _install()
-    if found := _find():
-        return found
+        if found := _find():
+            return found
     raise NotInstalled(
         "no PostgreSQL server: install one (`apt-get install postgresql`, `brew install "
         f"postgresql`), or set DULY_TEST_POSTGRES to the URL of a scratch database\n{output}"
@@ -44,28 +35,19 @@ def _find():
     if initdb := shutil.which("initdb"):
         folders.append(Path(initdb).resolve().parent)
     if shutil.which("pg_config"):
-        folders.append(Path(_run("pg_config", "--bindir").stdout.strip()))
+        folders.append(Path(run("pg_config", "--bindir").stdout.strip()))
     folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    if _CONDA_PREFIX.exists() and _CONDA_PREFIX.stat().st_uid == os.getuid():
-        folders.append(_CONDA_PREFIX / "bin")
+    if postgres := fetched("postgresql", "postgres"):
+        folders.append(postgres.parent)
     return next((folder for folder in folders if (folder / "postgres").exists()), None)
 
 
 def _install():
-    if os.geteuid() == 0 and shutil.which("apt-get"):
-        _run("apt-get", "update")
-        command = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y")
-    elif shutil.which("micromamba"):
-        command = ("micromamba", "create", "-y", "-p", _CONDA_PREFIX, "-c", "conda-forge")
-    else:
-        return ""
-    return _run(*command, "postgresql").stdout[-1000:]
-
-
-def _run(*command, **options):
-    return subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        return fetch("postgresql")
+    run("apt-get", "update")
+    command = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "postgresql")
+    return run(*command).stdout[-1000:]
 
 
 def free_port():
@@ -81,7 +63,7 @@ class Daemon(contextlib.AbstractContextManager):
 
     def __enter__(self):
         # A short path, since a socket's may not be longer than about 100 bytes.
-        self.folder = Path(tempfile.mkdtemp(prefix="duly-pg-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="duly-server-", dir="/tmp"))
         self.log = self.folder / "log"
         self._how = {"cwd": self.folder, "stdin": subprocess.DEVNULL}
         if os.geteuid() == 0:
@@ -112,6 +94,13 @@ class Daemon(contextlib.AbstractContextManager):
                     raise
         return None
 
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def prepare(self):
+        """Fill the folder before the first start."""
+
     def write(self, name, text):
         """Make a file in the folder that only the server may read."""
         path = self.folder / name
@@ -138,6 +127,12 @@ class Daemon(contextlib.AbstractContextManager):
             self.process.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
             self.process.wait()
 
+    def kill(self):
+        """As `kill -9`. Return once it is gone."""
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
     def restart(self, immediate=False):
         self.stop(immediate)
         self.start()
@@ -158,7 +153,7 @@ class PostgresServer(Daemon):
 
     def prepare(self):
         initdb = [binaries() / "initdb", "data", "-U", "postgres", "-A", "trust", "--no-sync"]
-        done = _run(*initdb, "--encoding=UTF8", "--locale=C", **self._how)
+        done = run(*initdb, "--encoding=UTF8", "--locale=C", **self._how)
         if done.returncode:
             raise ChildProcessError(f"initdb failed:\n{done.stdout}")
         self.write(
@@ -175,4 +170,4 @@ class PostgresServer(Daemon):
 
     def ready(self):
         where = ("-h", self.folder, "-p", str(self.port), "-U", "postgres")
-        return _run(binaries() / "pg_isready", *where).returncode == 0
+        return run(binaries() / "pg_isready", *where).returncode == 0
