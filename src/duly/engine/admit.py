@@ -96,8 +96,9 @@ async def admit_over(
     session: Session, admissions: Sequence[Admission], connection: object
 ) -> list[Refusal | None]:
     """Write admissions into the open transaction of a caller's connection."""
+    host = session.host("connection=")
     link = await link_to(connection, calling_thread())
-    refusals = await session.host.admit(link, [chunk for chunk, _ in _chunks(admissions)])
+    refusals = await host.admit(link, [chunk for chunk, _ in _chunks(admissions)])
     if admissions:
         session.hint_later(admissions[0])
     return refusals

@@ -11,7 +11,7 @@ from duly.engine.endings import Endings
 from duly.engine.heartbeat import Heartbeat
 from duly.model.states import WAITING
 from duly.model.time import SECOND
-from duly.store.links import host_for
+from duly.store.links import Host, host_for, require_sql
 from duly.store.port import Admission, Hint, Refusal, Settlement, Store
 
 T = TypeVar("T")
@@ -34,13 +34,19 @@ class Session:
         self.settlements = Batcher(self._settle)
         self.endings = Endings(store)
         self.heartbeat = Heartbeat(store.url, lease)
-        self.host = host_for(store, lease)
         self.entered = 0  # open `async with app` blocks
         self.interrupted: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         self.closing = asyncio.Event()
+        self._host: Host | None = None
         self._late_hints: set[tuple[float, Hint]] = set()
         self._listeners: list[Callable[[Hint], None]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    def host(self, feature: str) -> Host:
+        """The host of users' transactions. A store without SQL refuses `feature`."""
+        if self._host is None:
+            self._host = host_for(require_sql(self.store, feature), self.heartbeat.lease)
+        return self._host
 
     def spawn(
         self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
@@ -102,7 +108,8 @@ class Session:
             for task in self._tasks:
                 task.cancel()
             self.endings.close()
-            self.host.close()
+            if self._host:
+                self._host.close()
             await self.heartbeat.close()
             await self.store.close()
 

@@ -30,7 +30,7 @@ class Transaction:
         self.committed: Settlement | None = None
         self._attempt = attempt
         self._session = attempt.owner.session
-        self._host = self._session.host
+        self._host = self._session.host("ctx.transaction()")
         self._timeout_at = attempt.deadline
         self._connection: Any = None
         self._link: Link | None = None

@@ -165,7 +165,17 @@ async def _undo(link: Link, *statements: str) -> None:
             await link.run(fetch(sql))
 
 
-def host_for(store: Store, lease: float) -> Host:
+def require_sql(store: Store, feature: str) -> SqlStore:
+    """The store itself, or a refusal that names the `feature` which needs SQL."""
+    if not isinstance(store, SqlStore):
+        raise Misuse(
+            f"{feature} needs a SQL store, and this app's is Redis; "
+            "point DULY_STORE at PostgreSQL or SQLite to use it"
+        )
+    return store
+
+
+def host_for(store: SqlStore, lease: float) -> Host:
     """The host that fits an open store."""
     opened: Any = store
     if store.url.startswith("sqlite:"):
