@@ -137,8 +137,12 @@ async def test_when_the_first_of_two_users_of_a_key_rolls_back_the_second_runs(a
     async with User("asyncpg", notes) as one, User("asyncpg", notes) as two:
         await one.begin()
         await two.begin()
-        assert await session.host.admit(await link_to(one.db, None), [[first]]) == [None]
-        waiting = asyncio.create_task(session.host.admit(await link_to(two.db, None), [[second]]))
+        assert await session.host("connection=").admit(await link_to(one.db, None), [[first]]) == [
+            None
+        ]
+        waiting = asyncio.create_task(
+            session.host("connection=").admit(await link_to(two.db, None), [[second]])
+        )
         blocked = f"SELECT 1 FROM pg_locks WHERE NOT granted AND pid = {two.db.get_server_pid()}"
         await until(lambda: notes.sql(blocked), "the second to wait for the key")
 
