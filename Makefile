@@ -11,7 +11,7 @@ run: .venv/run.installed  ## Serve the example app on SQLite, and let it deliver
 	DULY_ALLOW_HOSTS="$${DULY_ALLOW_HOSTS-127.0.0.0/8,::1}" \
 		exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
 
-test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL or DULY_TEST_POSTGRES
+test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL, Redis and etcd
 	$(BIN)/pytest -n 3 $(ARGS)
 
 drill: .venv/dev.installed  ## Move money through kills, freezes and database restarts
