@@ -34,6 +34,8 @@ def database_url(postgres_server):
 def test_the_examples_of_a_page_run_as_one_script(page, tmp_path, request, monkeypatch):
     if "DATABASE_URL" in SCRIPTS[page]:
         monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("database_url"))
+    if "REDIS_URL" in SCRIPTS[page]:
+        monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis_backend").url)
     (tmp_path / "example.py").write_text(SCRIPTS[page])
     defines_tests = re.search(r"^(async )?def test_", SCRIPTS[page], re.MULTILINE)
     runner = ["-m", "pytest", "--asyncio-mode=auto"] if defines_tests else []
