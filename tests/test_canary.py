@@ -28,9 +28,10 @@ from duly.rpc.delivery_pb2_grpc import DeliveryStub
 from tests.delivery.cluster import Cluster, SaslFront
 from tests.delivery.receiver import Receiver
 from tests.support import leaky
-from tests.support.backends import PostgresBackend, SqliteBackend
+from tests.support.backends import PostgresBackend, RedisBackend, SqliteBackend
 from tests.support.postgres import PostgresServer
 from tests.support.processes import Processes
+from tests.support.redis import RedisServer
 from tests.support.waiting import PATIENCE, until
 
 SENT = {"payload", "sink header", "signing", "user", "password", "query"}
@@ -203,10 +204,29 @@ class PostgresFiles:
         return repr([self.backend.sql(f"SELECT * FROM {name}") for (name,) in tables])
 
 
-@pytest.fixture(params=[SqliteFiles, PostgresFiles], ids=["sqlite", "postgres"])
+class RedisFiles:
+    def __init__(self, folder, stack):
+        self.server = stack.enter_context(RedisServer(appendfsync="always"))
+        self.backend = RedisBackend(self.server.url)
+        stack.enter_context(self.backend.client)
+
+    server_log = PostgresFiles.server_log
+
+    def files(self):
+        return list((self.server.folder / "appendonlydir").iterdir())
+
+    def rows(self):
+        return repr(self.backend.contents())
+
+
+@pytest.fixture(
+    params=[SqliteFiles, PostgresFiles, RedisFiles], ids=["sqlite", "postgres", "redis"]
+)
 def database(request, tmp_path):
     if request.param is PostgresFiles:
         request.getfixturevalue("postgres_binaries")
+    if request.param is RedisFiles:
+        request.getfixturevalue("redis_program")
     with ExitStack() as stack:
         yield request.param(tmp_path, stack)
 
@@ -327,6 +347,7 @@ async def drive_cli(scene, waiting, dead):
         cli("hold", "place", dead, "--reason", "a case"),
         cli("observer", "replay", "broken", "--from-start"),
         cli("migrate"),
+        cli("cluster"),
         cli("build"),
     )
     await asyncio.gather(cli("hold", "list"), cli("cancel", waiting))
@@ -484,7 +505,13 @@ async def read_everything(scene, ids, status, code):
     for operation_id in ids:
         await scene.http(status, f"GET /api/v1/operations/{operation_id}")
         await scene.http(status, f"GET /api/v1/operations/{operation_id}/journal")
-    for path in ("/api/v1/operations?limit=1000", "/api/v1/audit", "/health", "/ready"):
+    for path in (
+        "/api/v1/operations?limit=1000",
+        "/api/v1/audit",
+        "/api/v1/cluster",
+        "/health",
+        "/ready",
+    ):
         await scene.http(200, f"GET {path}")
     await asyncio.gather(
         scene.cli("inspect", ids[0], code=code),

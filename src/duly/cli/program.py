@@ -8,6 +8,7 @@ import typer
 
 from duly.cli import (
     building,
+    cluster,
     destinations,
     journal,
     repairing,
@@ -29,7 +30,7 @@ program = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _OPERATIONS = (serving, building, requesting, reporting, repairing)
-for group in (*_OPERATIONS, sending, destinations, journal, retention, tokens):
+for group in (*_OPERATIONS, sending, destinations, cluster, journal, retention, tokens):
     program.add_typer(group.commands)
 
 

@@ -16,6 +16,7 @@ from duly.cli.lifetime import SUPERVISOR_FD, Lifetime
 from duly.cli.loading import complete, either, load_app
 from duly.cli.options import AppArgument, AppOption, StoreOption
 from duly.cli.supervisor import MAX_PROCESSES, Supervisor
+from duly.cluster import Cluster
 from duly.engine.app import App
 from duly.engine.worker import GRACE, SLOTS, Worker
 from duly.model.errors import Misuse
@@ -34,6 +35,10 @@ Grace = Annotated[
     float, typer.Option(metavar="SECONDS", help="How long running work may take to end on a stop.")
 ]
 
+NodeName = Annotated[
+    str | None,
+    typer.Option("--node", metavar="NAME", help="Its name in the cluster. Default: HOST:PID."),
+]
 ManifestFile = Annotated[
     Path | None,
     typer.Option(
@@ -61,6 +66,7 @@ def serve(
         ),
     ] = None,
     grace: Grace = GRACE,
+    name: NodeName = None,
     manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
@@ -85,8 +91,10 @@ def serve(
             rpc = None
             if grpc_server and grpc_port is not None:
                 rpc = grpc_server(app, sock.getsockname()[0], grpc_port)
+            node = Cluster(app).node(None if no_worker else runner, name=name, address=_url(sock))
             if not no_worker:
                 await stack.enter_async_context(_working(runner))
+            await stack.enter_async_context(node)
             serving = [asyncio.create_task(server.serve(app, sock, lifetime.stop, grace))]
             if rpc:
                 serving.append(asyncio.create_task(rpc.serve(lifetime.stop, grace)))
@@ -124,6 +132,7 @@ def worker(
         ),
     ] = None,
     grace: Grace = GRACE,
+    name: NodeName = None,
     manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
@@ -133,11 +142,12 @@ def worker(
     lifetime = Lifetime(grace)
     app = load_app(either(target, spec), store, required=True, manifest_file=manifest)
     runner = app.worker(slots, queues=queue, grace=grace, on_stuck=lifetime.stuck)
+    node = Cluster(app).node(runner, name=name)
     if processes and supervising:
         raise typer.Exit(asyncio.run(_supervise(app, Supervisor(processes, grace))))
 
     async def work() -> None:
-        async with app, _working(runner):
+        async with app, _working(runner), node:
             lifetime.started()
             await lifetime.stop.wait()
 

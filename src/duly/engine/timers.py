@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from duly.engine.session import HORIZON
 from duly.model.errors import StoreError
@@ -17,6 +18,14 @@ _REFILL = ""  # the key of that trigger
 _REST = 8
 _LONGEST_REST = 0.05
 
+# For an operation's ID and type: how many milliseconds after its due time to wake, if at all.
+Share: TypeAlias = Callable[[str, str], int | None]
+
+
+def everything(operation_id: str, name: str) -> int:
+    """The share of a worker that knows of no other."""
+    return 0
+
 
 class Timers:
     """One tick is a millisecond of the store's clock, which is followed by the monotonic one."""
@@ -26,6 +35,7 @@ class Timers:
         self._store = store
         self._types = types
         self._wake = wake
+        self._share: Share = everything
         self._wanted = asyncio.Event()
         self._offset = -math.inf  # the store's clock less the monotonic one, never overestimated
         self._alarm: asyncio.TimerHandle | None = None
@@ -33,6 +43,11 @@ class Timers:
     def refill(self) -> None:
         """Load the near future again, soon."""
         self._wanted.set()
+
+    def share(self, share: Share) -> None:
+        """Rebuild the wheel with only some timers. What the worker may claim stays the same."""
+        self._share = share
+        self.refill()
 
     async def run(self) -> None:
         """Refill on request, until cancelled."""
@@ -59,8 +74,9 @@ class Timers:
         # What fell due before the store looked is in no list, and may never have been loaded.
         self._wake()
         self.wheel = Wheel(upcoming.now // 1000)
-        for operation_id, due, _ in upcoming.timers:
-            self.wheel.add(operation_id, -(-due // 1000))
+        for operation_id, due, name in upcoming.timers:
+            if (lag := self._share(operation_id, name)) is not None:
+                self.wheel.add(operation_id, -(-due // 1000) + lag)
         if len(upcoming.timers) == _MOST:
             self.wheel.add(_REFILL, upcoming.timers[_MOST // 2][1] // 1000)
         self._ring()

@@ -56,11 +56,11 @@ class Worker:
         session = await self._app.session()
         resources = await self._app.resources(session)
         self._claimer = Claimer(session, self.operations, self.slots, resources, self._stuck)
-        self._timers = Timers(session.store, list(self.operations), self._claimer.wake)
+        self.timers = Timers(session.store, list(self.operations), self._claimer.wake)
         chores = [keep_doing(chore, session) for chore in self._app.chores if self.does_chores]
         self._claiming, *self._chores = (
             asyncio.create_task(work, context=contextvars.Context())
-            for work in (self._claimer.run(), self._timers.run(), self._poll(), *chores)
+            for work in (self._claimer.run(), self.timers.run(), self._poll(), *chores)
         )
         for task in (self._claiming, *self._chores):
             task.add_done_callback(self._check_task)
@@ -108,12 +108,12 @@ class Worker:
         if Hint.DUE in hint:
             self._claimer.wake()
         if Hint.SOON in hint:
-            self._timers.refill()
+            self.timers.refill()
 
     async def _poll(self) -> None:
         self._claimer.wake()
         while True:
-            self._timers.refill()  # which ends in a claim
+            self.timers.refill()  # which ends in a claim
             await asyncio.sleep(POLL)
             self._check_threads()
 

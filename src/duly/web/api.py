@@ -18,6 +18,7 @@ from duly.model.route import Route
 from duly.web import (
     auditor,
     callers,
+    cluster,
     destinations,
     health,
     keys,
@@ -119,6 +120,7 @@ class Api:
             *owner.endpoints(schemas),
             *operator.ENDPOINTS,
             *auditor.ENDPOINTS,
+            *cluster.ENDPOINTS,
             *health.ENDPOINTS,
             Endpoint(Route("GET", "/openapi.json"), document, about),
         ]

@@ -4,6 +4,7 @@ import asyncio
 
 from starlette.responses import JSONResponse, Response
 
+from duly.cluster import Cluster
 from duly.model.errors import StoreUnavailable
 from duly.model.route import Route
 from duly.web.endpoint import Call, Endpoint
@@ -22,7 +23,7 @@ async def _ready(call: Call) -> Response:
             await (await call.app.session()).store.now()
     except TimeoutError:
         raise StoreUnavailable(f"the store did not answer within {READY_SECONDS} s") from None
-    return await _health(call)
+    return JSONResponse({"status": "degraded" if Cluster(call.app).degraded else "ok"})
 
 
 ENDPOINTS = [

@@ -101,7 +101,7 @@ _OWN = {
     "Page": _object(operations=_list(ref("Summary")), next_cursor=_nullable(_UUID)),
     "Journal": _object(records=_list(_RECORD)),
     "Audit": _object(entries=_list(_ENTRY), next_cursor=_nullable(_UUID)),
-    "Health": _object(status={"const": "ok"}),
+    "Health": _object(status={"enum": ["ok", "degraded"]}),
 }
 
 ID = {"name": "id", "in": "path", "required": True, "schema": _UUID}
@@ -212,9 +212,11 @@ def any_sink(kinds: Sequence[Schema]) -> Schema:
     return {"type": "object", "required": ["type"], "anyOf": list(kinds)}
 
 
-def describe_models(*models: type[BaseModel]) -> tuple[list[Schema], dict[str, Schema]]:
-    """Return a reference to each model of delivery, and the definitions that they refer to."""
-    prefix = "duly.delivery."
+def describe_models(
+    *models: type[BaseModel], package: str = "delivery"
+) -> tuple[list[Schema], dict[str, Schema]]:
+    """Return a reference to each model of a package, and the definitions that they refer to."""
+    prefix = f"duly.{package}."
     references, shared = models_json_schema(
         [(model, "validation") for model in models],
         ref_template=f"{REF}{prefix}{{model}}",

@@ -1,0 +1,168 @@
+"""A node: keeps its membership, plans while it is controller, and shares out its worker's timers."""
+
+import asyncio
+import contextlib
+import contextvars
+import hashlib
+import logging
+import os
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+from duly.cluster.by_store import StoreCoordinator
+from duly.cluster.planning import plan
+from duly.cluster.port import (
+    Assignment,
+    Coordinator,
+    CoordinatorUnavailable,
+    Member,
+    View,
+    partition_of,
+)
+from duly.engine.app import App
+from duly.engine.session import Session
+from duly.engine.timers import Share, everything
+from duly.engine.worker import Worker
+from duly.model.errors import DulyError, Misuse
+from duly.model.ids import new_id
+
+log = logging.getLogger("duly.cluster")
+
+MAX_NAME = 100
+# A standby wakes this many milliseconds after the due time, and mostly finds the work taken.
+STANDBY_LAG = 20
+_LEAST_LEASE, _LONGEST_LEASE = 2, 5  # etcd grants no less; more would slow a failover
+_RENEWALS = 5  # in each lease
+_LEAVE_SECONDS = 2
+
+
+def coordinator_for(session: Session) -> Coordinator:
+    """etcd if `DULY_ETCD` names it, and else the store."""
+    if not (setting := os.environ.get("DULY_ETCD", "").strip()):
+        return StoreCoordinator(session.store, _lease(session))
+    from duly.cluster.etcd import EtcdCoordinator
+
+    namespace = hashlib.blake2b(key=session.store.hash_key, digest_size=8, person=b"cluster")
+    return EtcdCoordinator(setting, namespace.hexdigest(), _lease(session))
+
+
+def _lease(session: Session) -> float:
+    return min(max(session.heartbeat.lease, _LEAST_LEASE), _LONGEST_LEASE)
+
+
+class Node:
+    """This process as a member of the cluster, inside `async with`. Made by `Cluster.node`."""
+
+    def __init__(
+        self, app: App, worker: Worker | None, name: str | None, address: str | None
+    ) -> None:
+        if name is not None and not (0 < len(name) <= MAX_NAME and name.isprintable()):
+            raise Misuse(f"a node's name must be 1 to {MAX_NAME} printable characters")
+        self._app = app
+        self._worker = worker
+        self._queues = {op.name: op.queue for op in worker.operations.values()} if worker else {}
+        self.member = Member(
+            new_id(),
+            name or f"{socket.gethostname()}:{os.getpid()}",
+            tuple(sorted(set(self._queues.values()))),
+            address,
+            time.time_ns() // 1000,
+        )
+        self.view = View()
+        self.degraded: str | None = None
+        self._followed: Assignment | None = None
+
+    async def __aenter__(self) -> Self:
+        """Join in the background: a coordinator that is down keeps no node from starting."""
+        session = await self._app.session()
+        self._coordinator = coordinator_for(session)
+        self._interval = _lease(session) / _RENEWALS
+        self._task = asyncio.create_task(self._run(), context=contextvars.Context())
+        self._app.features[Node] = self
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Hand the partitions over. If that fails, the lease runs out instead."""
+        if self._app.features.get(Node) is self:
+            del self._app.features[Node]
+        self._task.cancel()
+        self._follow(None)
+        try:
+            with contextlib.suppress(CoordinatorUnavailable, TimeoutError):
+                async with asyncio.timeout(_LEAVE_SECONDS):
+                    await asyncio.wait([self._task])
+                    await self._leave()
+        finally:
+            await self._coordinator.close()
+
+    async def _run(self) -> None:
+        renew_at = 0.0
+        while True:
+            try:
+                if time.monotonic() >= renew_at:
+                    renew_at = time.monotonic() + self._interval
+                    await self._renew()
+                await self._look()
+            except Exception as error:
+                self._degrade(str(error) if isinstance(error, DulyError) else type(error).__name__)
+                renew_at = 0
+                await asyncio.sleep(self._interval)
+            else:
+                await self._coordinator.changed(max(renew_at - time.monotonic(), 0))
+
+    async def _renew(self) -> None:
+        wheel = len(self._worker.timers.wheel) if self._worker else 0
+        self.member = await self._coordinator.register(replace(self.member, wheel=wheel))
+
+    async def _look(self) -> None:
+        view = await self._coordinator.view()
+        if view.controller is None and await self._coordinator.campaign():
+            log.debug("this node is now the controller")
+            view = await self._coordinator.view()
+        if view.controller == self.member.id:
+            view = await self._publish(view, view.members)
+        if self.degraded:
+            log.warning("the coordinator is back")
+        self.view, self.degraded = view, None
+        present = any(member.id == self.member.id for member in view.members)
+        self._follow(view.assignment if present else None)
+
+    async def _publish(self, view: View, members: Sequence[Member]) -> View:
+        before = view.assignment
+        after = Assignment(before.epoch + 1, plan(before.partitions, members))
+        if after.partitions == before.partitions or not await self._coordinator.publish(after):
+            return view
+        log.info("epoch %d shares the partitions among %d nodes", after.epoch, len(members))
+        return replace(view, assignment=after)
+
+    async def _leave(self) -> None:
+        if self.view.controller == self.member.id:  # any other leaves the planning to that one
+            view = await self._coordinator.view()
+            await self._publish(view, [m for m in view.members if m.id != self.member.id])
+        await self._coordinator.leave()
+
+    def _degrade(self, reason: str) -> None:
+        if not self.degraded:
+            log.warning("degraded, so this node now wakes for every timer: %s", reason)
+        self.degraded = reason
+        self._follow(None)
+
+    def _follow(self, assignment: Assignment | None) -> None:
+        if self._worker and assignment != self._followed:
+            self._followed = assignment
+            self._worker.timers.share(self._share(assignment) if assignment else everything)
+
+    def _share(self, assignment: Assignment) -> Share:
+        me = self.member.id
+        seats = {name: assignment.partitions.get(queue) for name, queue in self._queues.items()}
+
+        def lag(operation_id: str, name: str) -> int | None:
+            if not (partitions := seats[name]):
+                return 0
+            primary, standby = partitions[partition_of(operation_id)]
+            return 0 if primary == me else STANDBY_LAG if standby == me else None
+
+        return lag

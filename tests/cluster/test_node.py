@@ -1,0 +1,137 @@
+"""Nodes in one process, each with an app and a worker of its own."""
+
+import json
+import socket
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+import duly
+from duly.cluster import Cluster
+from duly.cluster.port import partition_of
+from duly.model.time import SECOND
+from duly.web.api import Api
+from duly.web.callers import LOCAL
+from tests.engine.kit import Job, doubler
+from tests.support.processes import Processes
+from tests.support.waiting import until
+
+
+class Copy:
+    """What one process would hold."""
+
+    def __init__(self, url):
+        self.app = duly.App(url, lease=2)
+        self.double = doubler(self.app)
+        doubler(self.app, "mail", queue="mail")
+        self.stack = AsyncExitStack()
+
+    async def start(self, name, queues):
+        await self.stack.enter_async_context(self.app)
+        self.worker = await self.stack.enter_async_context(self.app.worker(queues=queues))
+        self.node = await self.stack.enter_async_context(
+            Cluster(self.app).node(self.worker, name=name)
+        )
+
+    async def get(self, path):
+        transport = httpx.ASGITransport(Api(self.app, lambda _: LOCAL))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            return await client.get(path)
+
+
+@pytest.fixture
+async def start(store_url, monkeypatch):
+    monkeypatch.setattr("duly.engine.timers.HORIZON", 7200 * SECOND)
+    monkeypatch.delenv("DULY_ETCD", raising=False)
+    async with AsyncExitStack() as stack:
+
+        async def start(name, queues=None):
+            stack.push_async_exit((copy := Copy(store_url)).stack)
+            await copy.start(name, queues)
+            return copy
+
+        yield start
+
+
+async def settled(app, **primaries):
+    async def reached():
+        status = await Cluster(app).status()
+        return {node.name: node.primaries for node in status.nodes} == primaries and status
+
+    return await until(reached, f"the primaries {primaries}")
+
+
+async def test_a_wheel_holds_only_the_timers_of_its_nodes_partitions(start):
+    copies = [await start(name, ["default"]) for name in "abcd"]
+    handles = await copies[0].double.defer_many([Job()] * 200, delay=3600)
+
+    async def shared_out():
+        status = await settled(copies[0].app, a=16, b=16, c=16, d=16)
+        seats = status.partitions["default"]
+        return sum(node.wheel for node in status.nodes) == 2 * len(handles) and all(
+            {c.node.member.id for c in copies if handle.id in c.worker.timers.wheel}
+            == set(seats[partition_of(handle.id)])
+            for handle in handles
+        )
+
+    await until(shared_out, "each timer to be in the wheels of its primary and its standby")
+
+
+@pytest.mark.parametrize("leaver", ["controller", "member"])
+async def test_a_node_that_stops_hands_its_timers_to_those_that_remain(start, leaver):
+    copies = {name: await start(name, ["default"]) for name in "ab"}
+    status = await settled(copies["a"].app, a=32, b=32)
+    [leaving] = [
+        n.name for n in status.nodes if (n.id == status.controller) == (leaver != "member")
+    ]
+    await copies.pop(leaving).stack.aclose()
+    [(name, copy)] = copies.items()
+    assert [node.name for node in (await Cluster(copy.app).status()).nodes] == [name]
+    assert (await settled(copy.app, **{name: 64})).epoch > status.epoch
+    await copy.double.defer_many([Job()] * 50, delay=3600)
+    await until(lambda: len(copy.worker.timers.wheel) == 50, "every timer in one wheel")
+
+
+async def test_a_queue_is_shared_among_the_nodes_that_serve_it(start):
+    both, _ = await start("both"), await start("mailer", ["mail"])
+    status = await settled(both.app, both=96, mailer=32)
+    assert set(status.partitions["default"]) == {(both.node.member.id, None)}
+    assert (await both.get("/api/v1/cluster")).json()["partitions"].keys() == {"default", "mail"}
+    assert (await both.get("/ready")).json() == {"status": "ok"}
+
+
+async def test_without_its_coordinator_a_node_works_and_says_that_it_is_degraded(
+    start, monkeypatch
+):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("DULY_ETCD", f"http://root:hush@127.0.0.1:{closed.getsockname()[1]}")
+        copy = await start("a")
+        await until(lambda: copy.node.degraded, "the node to notice")
+        assert (await (await copy.double.defer(Job(n=2), delay=0.05)).result(60)).n == 4
+        ready, shown = await copy.get("/ready"), await copy.get("/api/v1/cluster")
+    assert (ready.status_code, ready.json()) == (200, {"status": "degraded"})
+    assert "etcd" in shown.json()["degraded"] and "hush" not in shown.text
+
+
+async def test_only_an_operator_reads_the_cluster_and_a_name_is_one_line(app):
+    with pytest.raises(duly.Forbidden):
+        await Cluster(app).status(caller=duly.Caller("ada", roles=["client"]))
+    with pytest.raises(duly.Misuse, match="printable"):
+        Cluster(app).node(name="a\nb")
+
+
+async def test_the_command_shows_a_served_node(sqlite_backend, tmp_path):
+    with Processes(tmp_path) as processes:
+
+        def duly_(*words):
+            return processes.python("-m", "duly", *words, "--store", sqlite_backend.url)
+
+        await duly_("serve", "--port", 0, "--node", "north").says("epoch 1")
+        table, document = duly_("cluster"), duly_("cluster", "--json")
+        assert [await table.exit_code(), await document.exit_code()] == [0, 0]
+    [node] = json.loads(document.output)["nodes"]
+    assert ["1", "north", "controller", node["address"], "messages", "64", "0", "0"] in [
+        line.split() for line in table.output.splitlines()
+    ]
