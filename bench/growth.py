@@ -12,7 +12,7 @@ import psycopg
 from bench import engine, history
 from bench.jobs import Job, app, serial
 from bench.method import BULK, TEXT, alternate, isolated, on_uvloop, ratio_row, scaled
-from bench.server import Server, running_server
+from bench.server import Postgres, running_server
 
 COUNT = 20_000
 FINISHED = 10_000_000
@@ -37,7 +37,7 @@ async def check_line(store: str) -> None:
         raise RuntimeError("an operation overtook the head of its line")
 
 
-def report_held_transaction(server: Server, count: int, plain: float) -> None:
+def report_held_transaction(server: Postgres, count: int, plain: float) -> None:
     """Print the drain rate while an open snapshot keeps every dead row from being removed."""
     with server.database() as url:
         isolated(engine.bulk, url, count)

@@ -15,6 +15,7 @@ from bench import UVLOOP
 
 TEXT = "x" * 80  # with its field names, a job is about 100 bytes of JSON
 BULK = 1000
+WARM_UP = 32
 # Between the jobs whose start is timed, so that each finds the worker idle.
 PAUSE = 0.015
 
@@ -49,8 +50,18 @@ async def call_rate(call: Callable[[int], Awaitable[Any]], callers: int, count: 
 
 async def warm_rate(call: Callable[[int], Awaitable[Any]], callers: int, count: int) -> float:
     """As `call_rate`, once connections are open and statements prepared."""
-    await call_rate(call, callers, max(2 * callers, 32))
+    await call_rate(call, callers, max(2 * callers, WARM_UP))
     return await call_rate(call, callers, count)
+
+
+def blocking_rate(call: Callable[[int], Any], count: int) -> float:
+    """Calls a second from one thread. The first few of the `count` warm up, and are not timed."""
+    for n in range(WARM_UP):
+        call(n)
+    began = time.perf_counter()
+    for n in range(WARM_UP, count):
+        call(n)
+    return (count - WARM_UP) / (time.perf_counter() - began)
 
 
 def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench import engine
 from bench.method import alternate, isolated, on_uvloop, ratio_row, row, scaled
 from bench.peers import dbos, pgqueuer, procrastinate
-from bench.server import Server, execute, running_server
+from bench.server import Postgres, execute, running_server
 
 COUNT = 30_000
 SINGLES = 1920
@@ -20,7 +20,7 @@ RATES = {
 }
 
 
-def duly_run(server: Server, scale: float) -> dict[str, float]:
+def duly_run(server: Postgres, scale: float) -> dict[str, float]:
     count = scaled(COUNT, scale)
     with server.database() as url:
         figures = {"bulk": isolated(engine.bulk, url, count)}
@@ -33,7 +33,7 @@ def duly_run(server: Server, scale: float) -> dict[str, float]:
         return figures
 
 
-def pgqueuer_run(server: Server, scale: float, batch_size: int) -> dict[str, float]:
+def pgqueuer_run(server: Postgres, scale: float, batch_size: int) -> dict[str, float]:
     count, starts = scaled(COUNT, scale), scaled(STARTS, scale, 10)
     with server.database() as url:
         figures = {"bulk": isolated(pgqueuer.bulk, url, count)}
@@ -46,7 +46,7 @@ def pgqueuer_run(server: Server, scale: float, batch_size: int) -> dict[str, flo
         return figures | isolated(pgqueuer.enqueue, url, scaled(SINGLES, scale, 64))
 
 
-def best_batch_size(server: Server, scale: float) -> int:
+def best_batch_size(server: Postgres, scale: float) -> int:
     """Find and print the batch size at which PgQueuer drains fastest."""
     with server.database() as url:
         rates = isolated(pgqueuer.sweep, url, scaled(SWEEP_COUNT, scale))

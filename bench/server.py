@@ -1,13 +1,16 @@
-"""The throwaway PostgreSQL server of a suite, with a fresh database for each run."""
+"""The throwaway server of a suite, with a fresh database for each run."""
 
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import psycopg
+import redis
 
 from tests.support.postgres import PostgresServer
+from tests.support.redis import RedisServer
 
 
 def execute(url: str, statement: str) -> Any:
@@ -17,14 +20,27 @@ def execute(url: str, statement: str) -> Any:
         return cursor.fetchone()[0] if cursor.description else None
 
 
-class Server:
-    def __init__(self, url: str) -> None:
+class Postgres:
+    def __init__(self, url: str, pid: int) -> None:
+        self.pid = pid
         self._url = url
         self._numbers = itertools.count()
 
     def checkpoint(self) -> None:
         """Write out what is dirty, so that the next run does not pay for it."""
         execute(self._url, "CHECKPOINT")
+
+    @cached_property
+    def _statistics(self) -> psycopg.Connection:
+        connection = psycopg.connect(self._url, autocommit=True)
+        connection.execute("CREATE EXTENSION pg_stat_statements")
+        return connection
+
+    def round_trips(self) -> int:
+        """Statements that clients have sent. The server must preload `pg_stat_statements`."""
+        own = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+        query = f"SELECT coalesce(sum(calls), 0) FROM pg_stat_statements(false) WHERE dbid <> {own}"
+        return int(self._statistics.execute(query).fetchone()[0])
 
     @contextmanager
     def database(self) -> Iterator[str]:
@@ -39,7 +55,36 @@ class Server:
 
 
 @contextmanager
-def running_server(**settings: object) -> Iterator[Server]:
+def running_server(**settings: object) -> Iterator[Postgres]:
     """Start a server that syncs every commit, with the memory of a small production one."""
     with PostgresServer(fsync=True, shared_buffers="1GB", max_wal_size="4GB", **settings) as server:
-        yield Server(server.url)
+        yield Postgres(server.url, server.process.pid)
+
+
+class Redis:
+    def __init__(self, url: str, pid: int) -> None:
+        self.pid = pid
+        self.client = redis.Redis.from_url(url)
+        self._url = url
+
+    def round_trips(self) -> int:
+        """Scripts that clients have called, which is how Duly reads and writes."""
+        counts = self.client.info("commandstats")
+        calls = ("cmdstat_eval", "cmdstat_fcall")
+        return sum(count["calls"] for name, count in counts.items() if name.startswith(calls))
+
+    @contextmanager
+    def database(self) -> Iterator[str]:
+        """Yield the URL of the empty server, and empty it afterwards."""
+        try:
+            yield self._url
+        finally:
+            self.client.flushall()
+
+
+@contextmanager
+def running_redis() -> Iterator[Redis]:
+    """Start a server that syncs its log each second, and never forks to rewrite it."""
+    settings = {"appendonly": "yes", "appendfsync": "everysec", "auto-aof-rewrite-percentage": 0}
+    with RedisServer(**settings) as server:
+        yield Redis(server.url, server.pid)

@@ -1,1 +1,1 @@
-"""The PostgreSQL queues that Duly is compared with, each driven through its own public API."""
+"""The queues that Duly is compared with, each driven through its own public API."""

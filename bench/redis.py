@@ -1,0 +1,47 @@
+"""Redis: Duly beside Dramatiq, SAQ and Celery, on one server with an append-only file."""
+
+from functools import partial
+from types import ModuleType
+
+from bench import engine
+from bench.method import alternate, isolated, on_uvloop, ratio_row, scaled
+from bench.peers import celery, dramatiq, saq
+from bench.server import Redis, running_redis
+
+COUNT = 30_000
+SINGLES = 1500
+PEER_COUNT = 4000
+PEERS = {"Dramatiq": dramatiq, "SAQ": saq, "Celery": celery}
+
+
+def duly_run(server: Redis, scale: float) -> dict[str, float]:
+    with server.database() as url:
+        return {
+            "drain": engine.fill_and_drain(url, scaled(COUNT, scale)),
+            "one": isolated(engine.enqueue, url, 1, scaled(SINGLES, scale, 100)),
+        }
+
+
+def peer_run(server: Redis, scale: float, peer: ModuleType) -> dict[str, float]:
+    with server.database() as url:
+        return isolated(peer.run, url, scaled(PEER_COUNT, scale, 100))
+
+
+def main(runs: int, scale: float) -> None:
+    with running_redis() as server, on_uvloop():
+        duly = partial(duly_run, server, scale)
+        peers = {name: partial(peer_run, server, scale, peer) for name, peer in PEERS.items()}
+        medians = alternate(runs, duly=duly, **peers)
+        ours = medians["duly"]
+        fastest, *others = sorted(PEERS, key=lambda name: -medians[name]["drain"])
+        ratio_row("drain", ours["drain"], medians[fastest]["drain"], fastest, 5)
+        for name in others:
+            ratio_row("drain", ours["drain"], medians[name]["drain"], name)
+        for name in (fastest, *others):
+            ratio_row("enqueue, one at a time", ours["one"], medians[name]["one"], name)
+
+        server.client.config_set("appendfsync", "always")
+        synced = alternate(runs, duly=duly, peer=peers[fastest])
+        for key, measure in (("drain", "drain"), ("one", "enqueue, one at a time")):
+            ours, theirs = synced["duly"][key], synced["peer"][key]
+            ratio_row(f"{measure}, `appendfsync always`", ours, theirs, fastest)
