@@ -3,19 +3,25 @@ PORT ?= 8000
 BIN := .venv/bin
 
 ROUNDS ?= 100
+# Seconds of steady flow before each fault of the cluster drill, and after it.
+CALM ?= 5
 SEED ?= $(shell date +%s)
 
-.PHONY: run test drill lint bench lock proto
+.PHONY: run cluster test drill lint bench lock proto
 
 run: .venv/run.installed  ## Serve the example app on SQLite, and let it deliver to loopback
 	DULY_ALLOW_HOSTS="$${DULY_ALLOW_HOSTS-127.0.0.0/8,::1}" \
 		exec $(BIN)/duly serve examples/invoices.py:app --port $(PORT)
 
+cluster: .venv/dev.installed  ## Start Redis, etcd and three nodes on the ports after PORT
+	@exec $(BIN)/python -u -m tests.drill.cluster_local $(PORT)
+
 test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL, Redis and etcd
 	$(BIN)/pytest -n 3 $(ARGS)
 
-drill: .venv/dev.installed  ## Move money through kills, freezes and database restarts
+drill: .venv/dev.installed  ## Move money, then deliver from a cluster, through kills, freezes and restarts
 	DRILL_ROUNDS=$(ROUNDS) DRILL_SEED=$(SEED) $(BIN)/pytest -q -s --timeout=0 tests/drill -k applied_once $(ARGS)
+	DRILL_CALM=$(CALM) DRILL_SEED=$(SEED) $(BIN)/pytest -q -s --timeout=0 tests/drill -k each_fault $(ARGS)
 
 lint: .venv/dev.installed  ## Check style, types and layers
 	$(BIN)/ruff check .
