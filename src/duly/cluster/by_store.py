@@ -26,7 +26,7 @@ _PATIENCE = 4
 
 
 class _Lease(msgspec.Struct):
-    """`token` is new at each join, so that a member which lapsed does not come back in control."""
+    """`token` is new after a lapse, so that a member which lapsed does not come back in control."""
 
     token: str
     until: int
@@ -42,6 +42,7 @@ class _Control(msgspec.Struct):
 class _Reading:
     now: int
     standing: dict[str, Member]  # by token
+    taken: set[int]
     control: _Control
     versions: dict[str, int]  # by the name of the document
 
@@ -119,8 +120,10 @@ class StoreCoordinator:
             if own := seen.standing.get(self._token):  # written, and the reply was lost
                 worker_id = own.worker_id
             else:
-                self._token, self._held = secrets.token_hex(8), None
-                worker_id = lowest_free({other.worker_id for other in seen.standing.values()})
+                # Only a lapse changes the token: a join that timed out may still be written.
+                if self._held or seen.control.token == self._token:
+                    self._token, self._held = secrets.token_hex(8), None
+                worker_id = lowest_free(seen.taken)
             version = seen.versions.get(str(worker_id), 0)
             if joined := await self._hold(replace(member, worker_id=worker_id), seen.now, version):
                 return joined
@@ -144,13 +147,14 @@ class StoreCoordinator:
         # The clock comes first, so that a slow reading takes no renewed lease for a lapsed one.
         now = await self._store.now()
         documents = await self._store.documents(_KIND)
-        standing, control = {}, _Control()
+        standing, taken, control = {}, set(), _Control()
         for document in documents:
             if document.name == _CONTROL:
                 control = msgspec.json.decode(document.body, type=_Control)
             elif (lease := msgspec.json.decode(document.body, type=_Lease)).until > now:
                 standing[lease.token] = lease.member
-        return _Reading(now, standing, control, {d.name: d.version for d in documents})
+                taken.add(lease.member.worker_id)
+        return _Reading(now, standing, taken, control, {d.name: d.version for d in documents})
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 import aiohttp
@@ -34,7 +34,7 @@ _FAILURES = (_Refused, aiohttp.ClientError, OSError, ValueError)
 
 
 class Gateway:
-    """A request may reach etcd twice, by two endpoints, so each must be safe to repeat."""
+    """A request may reach etcd twice, so each must be safe to repeat."""
 
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
@@ -105,8 +105,14 @@ class Gateway:
         return await self._ask(endpoint, path, body)
 
     async def _ask(self, endpoint: str, path: str, body: Json) -> Json:
-        async with self._post(endpoint, path, body) as response:
-            return _result(await response.read())
+        async def once() -> Json:
+            async with self._post(endpoint, path, body) as response:
+                return _result(await response.read())
+
+        # A connection from the pool may have been closed by the other end meanwhile.
+        with suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            return await once()
+        return await once()
 
     @asynccontextmanager
     async def _post(
