@@ -5,7 +5,13 @@ from importlib.util import find_spec
 from duly.model.errors import Misuse
 from duly.store.port import Store
 
-_KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "postgres": "postgres"}
+_KINDS = {
+    "sqlite": "sqlite",
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "redis": "redis",
+    "rediss": "redis",
+}
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -16,8 +22,8 @@ def split_url(url: str) -> tuple[str, str]:
     # The rest of a URL may hold a password.
     found = f"begins with {scheme[:20]}://" if separator else "has no scheme"
     raise Misuse(
-        f"the store URL {found}; use sqlite:///relative.db, sqlite:////absolute.db "
-        "or postgresql://user:password@host/database"
+        f"the store URL {found}; use sqlite:///relative.db, sqlite:////absolute.db, "
+        "postgresql://user:password@host/database or redis://host:6379/0"
     )
 
 
@@ -31,6 +37,12 @@ async def open_store(url: str, *, create: bool = True) -> Store:
         from duly.store.sqlite import open_sqlite
 
         return await open_sqlite(rest, create=create)
+    if kind == "redis":
+        if find_spec("redis") is None:
+            raise Misuse("Redis needs redis-py; install Duly with its extra, as duly[redis]")
+        from duly.store.redis.store import open_redis
+
+        return await open_redis(url.strip(), create=create)
     if find_spec("asyncpg") is None:
         raise Misuse("PostgreSQL needs asyncpg; install Duly with its extra, as duly[postgres]")
     from duly.store.postgres.store import open_postgres

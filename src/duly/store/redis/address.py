@@ -1,0 +1,76 @@
+"""Reads a Redis URL: the driver's part of it, Duly's key prefix, and a name that is safe to show."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from redis.asyncio import Connection, SSLConnection
+
+from duly.model.errors import Misuse
+
+# With no colon in a prefix, one store's keys are never another's.
+_PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,50}")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
+_UNREADABLE = (
+    "the store URL cannot be read; use redis://user:password@host:6379/0?prefix=duly, "
+    "and percent-encode any ? # / @ in its password"
+)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Address:
+    """Where a store is. `label` leaves out the credentials."""
+
+    tls: bool
+    options: Mapping[str, Any]
+    prefix: str
+    label: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Address":
+        """Read a `redis://` or `rediss://` URL."""
+        try:
+            parts = urlsplit(url)
+            port = parts.port or 6379
+        except ValueError:  # its text may quote a piece of the password
+            raise Misuse(_UNREADABLE) from None
+        database = re.fullmatch(r"/?([0-9]{0,5})", parts.path)
+        if not database or "#" in url or "@" in parts.query:
+            raise Misuse(_UNREADABLE)
+        tls = parts.scheme.partition("+")[0] == "rediss"
+        options: dict[str, Any] = dict(parse_qsl(parts.query, keep_blank_values=True))
+        prefix = options.pop("prefix", "duly")
+        if not _PREFIX.fullmatch(prefix):
+            raise Misuse("prefix in the store URL must be up to 50 letters, digits, _ . and -")
+        if options.keys() - set(_TLS_OPTIONS if tls else ()):
+            raise Misuse(
+                "the store URL has an option that Duly does not know; Redis takes prefix, "
+                f"and with rediss:// also {', '.join(_TLS_OPTIONS)}"
+            )
+        if options.get("ssl_cert_reqs", "none") not in ("none", "required"):
+            raise Misuse("ssl_cert_reqs in the store URL must be required or none")
+        host, db = parts.hostname or "localhost", int(database[1] or 0)
+        options |= {"host": host, "port": port, "db": db}
+        options["username"] = unquote(parts.username or "") or None
+        options["password"] = unquote(parts.password or "") or None
+        return cls(tls, options, prefix, f"the Redis store {host}:{port}/{db} (prefix {prefix})")
+
+    @property
+    def meta(self) -> str:
+        """The key with the store's version, hash key and counters."""
+        return f"{self.prefix}:meta"
+
+    @property
+    def channel(self) -> str:
+        """Where hints go. A server's databases share their channels."""
+        return f"{self.prefix}:hints:{self.options['db']}"
+
+    def connection(self) -> Connection:
+        """Make a connection that opens at its first command. Its user bounds every wait."""
+        kind = SSLConnection if self.tls else Connection
+        return kind(**self.options, protocol=2, socket_timeout=None, socket_keepalive=True)
+
+    def __repr__(self) -> str:
+        return self.label

@@ -1,0 +1,87 @@
+"""An operation's head and its records as Redis keeps them, and the port's types for them."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from duly.model.journal import Record
+from duly.model.states import State
+from duly.store.port import Stored
+from duly.store.sql.reading import to_record
+
+
+class Entry(NamedTuple):
+    """One record of a journal."""
+
+    event: str
+    at: int
+    attempt: int | None
+    due: int | None
+    data: str | None
+    position: int
+
+
+class Head(Struct, array_like=True, gc=False):
+    """The fields of `lua/prelude/heads.lua`. Lua's lists hold no nil, so "" and 0 stand for none."""
+
+    type: str
+    state: State
+    rank: int
+    due: int
+    fence: int
+    sequence: int
+    attempt: int
+    failures: int
+    losses: int
+    parked: bool
+    error: str
+    ended_at: int
+    purged: int
+    held: bool
+    lane: str
+    reference: str
+    key: str
+    correlation_id: str
+    bytes: int
+    value_size: int
+    outcome_size: int
+    queue: str
+    priority: int
+    owner: str
+    roles: str
+    causation_id: str
+    inline: bool
+    created_at: int
+
+    def stored(self, operation_id: str, now: int) -> Stored:
+        """Return the operation as the port has it."""
+        return Stored(
+            id=operation_id,
+            type=self.type,
+            queue=self.queue,
+            priority=self.priority,
+            owner=self.owner,
+            roles=self.roles or None,
+            correlation_id=self.correlation_id or None,
+            causation_id=self.causation_id or None,
+            inline=self.inline,
+            lane=self.lane or None,
+            created_at=self.created_at,
+            state=self.state,
+            attempt=self.attempt,
+            error=self.error or None,
+            ended_at=self.ended_at or None,
+            due=None if self.ended_at else self.due,
+            fence=self.fence,
+            sequence=self.sequence,
+            failures=self.failures,
+            losses=self.losses,
+            now=now,
+            purged=self.purged,
+        )
+
+    def record(self, operation_id: str, sequence: int, entry: Entry) -> Record:
+        """Return one of the operation's records as the port has it."""
+        subject = operation_id, self.type, self.correlation_id, self.causation_id or None
+        event, at, attempt, due, data, _ = entry
+        return to_record((event, sequence, at, attempt, due, data, *subject))

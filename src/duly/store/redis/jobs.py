@@ -1,0 +1,117 @@
+"""Runs jobs on one store, and notices when Redis has lost that store or some of its past."""
+
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from msgspec import msgpack
+from redis import exceptions
+
+from duly.model.errors import StoreError
+from duly.store.redis.address import Address
+from duly.store.redis.errors import DRIVER_ERRORS, explain
+from duly.store.redis.fitness import check_server
+from duly.store.redis.pool import Pool
+from duly.store.redis.scripts import script
+from duly.store.sql.schema import check_version
+
+log = logging.getLogger("duly.store")
+T = TypeVar("T")
+
+VERSION = 1
+# Redis does nothing else while a job runs, so a larger call is split.
+MOST_ITEMS = 1000
+_MOST_BYTES = 8 * 2**20
+
+
+class Jobs:
+    """A job's arguments and its answer each travel as one MessagePack text."""
+
+    def __init__(self, address: Address, *, create: bool) -> None:
+        self.address = address
+        self.pool = Pool(address)
+        self.hash_key = ""
+        self._create = create
+        self._meta = address.meta
+        self._stamp = ""
+        self._commits = 0
+
+    async def open(self) -> None:
+        """Check the server, and find the store or make it."""
+        try:
+            await self._open()
+        except DRIVER_ERRORS as error:
+            raise explain(error, self.address.label) from None
+
+    async def run(
+        self, job: str, *arguments: object, decode: Callable[[bytes], Any] = msgpack.decode
+    ) -> Any:
+        """Run a job, and return its answer."""
+        return decode(await self._run(job, msgpack.encode(arguments)))
+
+    async def run_each(self, job: str, items: Sequence[object], *arguments: object) -> list[Any]:
+        """Run a job that answers for each of its items, or for the first few, until all are done."""
+        answers: list[Any] = []
+        while some := items[len(answers) : len(answers) + MOST_ITEMS]:
+            packed = msgpack.encode((some, *arguments))
+            while len(packed) > _MOST_BYTES and len(some) > 1:
+                some = some[: max(1, len(some) * _MOST_BYTES // len(packed))]
+                packed = msgpack.encode((some, *arguments))
+            answers += msgpack.decode(await self._run(job, packed))
+        return answers
+
+    async def _run(self, job: str, packed: bytes) -> bytes:
+        seen = self._commits
+        try:
+            try:
+                commits, answer = await self._evaluate(job, self._stamp, packed)
+            except exceptions.ResponseError as error:
+                if not str(error).startswith("OTHERSTORE"):
+                    raise
+                await self._open()
+                seen = self._commits = 0
+                commits, answer = await self._evaluate(job, self._stamp, packed)
+        except DRIVER_ERRORS as error:
+            raise explain(error, self.address.label) from None
+        if commits < seen <= self._commits:
+            log.error(
+                "%s has LOST at least its last %d commits, as after a failover or a restart from "
+                "an old snapshot; operations accepted in them are gone, and ones finished in them "
+                "will run again; check appendonly and appendfsync",
+                self.address.label,
+                self._commits - commits,
+            )
+            self._commits = 0
+        self._commits = max(self._commits, commits)
+        return answer  # type: ignore[no-any-return]
+
+    async def _evaluate(self, job: str, *arguments: str | bytes | int) -> Any:
+        text, sha = script(job)
+        try:
+            return await self.pool.send("EVALSHA", sha, 1, self._meta, *arguments)
+        except exceptions.NoScriptError:
+            return await self.pool.send("EVAL", text, 1, self._meta, *arguments)
+
+    async def _open(self) -> None:
+        """A store that has vanished is made again with its hash key, so keys still match."""
+        label = self.address.label
+        check_server((await self.pool.send("INFO")).decode(errors="replace"), label)
+        version, key = await self.pool.send("HMGET", self._meta, "version", "hash_key")
+        if version is None and self._create:
+            if self.hash_key:
+                log.error(
+                    "%s has come back EMPTY, so all its operations are lost; Duly goes on with an "
+                    "empty store; check appendonly, and that nothing runs FLUSHALL",
+                    label,
+                )
+            fresh = self.hash_key or secrets.token_hex(32)
+            version, key = await self._evaluate("open", VERSION, fresh)
+        check_version(int(version or 0), VERSION, label, create=self._create)
+        if self.hash_key not in ("", key.decode()):
+            raise StoreError(
+                f"{label} was emptied and made anew since this process opened it, so idempotency "
+                "keys would no longer match; restart this process"
+            )
+        self.hash_key = key.decode()
+        self._stamp = f"{VERSION}:{self.hash_key[:8]}"

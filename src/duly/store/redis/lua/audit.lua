@@ -1,0 +1,10 @@
+#!lua
+-- needs: call shelves audit
+-- Appends entries, and answers `true` for each.
+local done = {}
+for i, entry in ipairs(given[1]) do
+  audit(unpack(entry, 1, 5))
+  done[i] = true
+end
+write_shelves()
+return answer(done)

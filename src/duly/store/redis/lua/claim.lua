@@ -1,0 +1,99 @@
+#!lua
+-- needs: call shelves heads journal
+-- Takes lapsed leases, and then waiting operations from the highest rank and the longest wait.
+-- Answers with whether it stopped at MOST_BYTES, and then each claim.
+local served, wanted, lease, data, last_try = unpack(given, 1, 5)
+local LAST_TRY = 4
+local taken, lost, bytes = {}, 0, 0
+
+local function sooner(a, b)
+  if a.rank ~= b.rank then
+    return a.rank > b.rank
+  end
+  if a.due ~= b.due then
+    return a.due < b.due
+  end
+  return a.name < b.name
+end
+
+-- Returns the lapsed leases, and the shelves on which something is due.
+local function survey()
+  local lapsed, ready = {}, {}
+  for _, each in ipairs(served) do
+    local name, most_running, burst = each[1], each[2], each[3]
+    local usage = call('HMGET', P .. 'type:' .. name, '0', '1', '2', '3', '4', 'running', 'next_at')
+    local running = tonumber(usage[6]) or 0
+    if running > 0 then
+      local found = earliest('leases:' .. name, nil, now, wanted, true)
+      for i = 1, #found, 2 do
+        lapsed[#lapsed + 1] = { rank = 0, due = tonumber(found[i + 1]), name = found[i] }
+      end
+    end
+    local limits = { room = most_running and most_running - running or wanted, spacing = each[4], started = 0 }
+    if burst then
+      limits.room = min(limits.room, (tonumber(usage[7]) or 0) <= now and burst or 0)
+    end
+    for rank = 0, LAST_TRY do
+      if limits.room > 0 and usage[rank + 1] and usage[rank + 1] ~= '0' then
+        local shelf = 'waiting:' .. DIGIT[rank] .. ':' .. name
+        local due = earliest(shelf, nil, now, 1, true)[2]
+        if due then
+          ready[#ready + 1] = { rank = rank, due = tonumber(due), name = name, shelf = shelf, limits = limits }
+        end
+      end
+    end
+  end
+  table.sort(lapsed, sooner)
+  table.sort(ready, sooner)
+  return lapsed, ready
+end
+
+-- Returns how many it took.
+local function take(ids, starting)
+  load_heads(ids)
+  for i = 1, #ids do
+    if bytes > MOST_BYTES then
+      return i - 1
+    end
+    local id = ids[i]
+    local head = edit(id)
+    if starting then
+      head[STATE], head[ATTEMPT] = 'running', head[ATTEMPT] + 1
+      record(id, head, 'attempt.started', head[ATTEMPT], head[DUE], data)
+    end
+    head[FENCE], head[DUE] = head[FENCE] + 1, now + lease
+    taken[#taken + 1], bytes = id, bytes + head[BYTES]
+  end
+  return #ids
+end
+
+local lapsed, ready = survey()
+local seized = {}
+for i = 1, min(#lapsed, wanted) do
+  seized[i] = lapsed[i].name
+end
+lost = take(seized, false)
+
+for _, each in ipairs(ready) do
+  local limits = each.limits
+  local room = min(wanted - #taken, limits.room - limits.started)
+  if each.rank == LAST_TRY then
+    room = min(room, last_try and #taken == lost and 1 or 0)
+  end
+  if room > 0 and bytes <= MOST_BYTES then
+    limits.started = limits.started + take(earliest(each.shelf, nil, now, room), true)
+    if limits.spacing > 0 then
+      call('HSET', P .. 'type:' .. each.name, 'next_at', digits(now + limits.started * limits.spacing))
+    end
+  end
+end
+
+local written, values = write_heads(), get_many('value:', taken)
+write_feed()
+write_shelves()
+local pieces, n = { pack(bytes > MOST_BYTES, lost), struct.pack('>BI4', 221, #taken) }, 2
+for i = 1, #taken do
+  pieces[n + 1], pieces[n + 2], pieces[n + 3], pieces[n + 4] = '\148', pack(taken[i]), written[2 * i], values[i]
+  n = n + 4
+end
+return answer_packed(3, pieces)

@@ -1,0 +1,64 @@
+-- Opens every job. KEYS[1] is the store's meta key, ARGV[1] the stamp of the store that the caller
+-- opened, and ARGV[2] the job's arguments as MessagePack.
+--
+-- Lua's `..` keeps 14 digits of a number, and a time has 16: give it to `redis.call` or `digits`.
+local call, pack, decode, concat = redis.call, cmsgpack.pack, cmsgpack.unpack, table.concat
+local floor, min, max, format, sub = math.floor, math.min, math.max, string.format, string.sub
+
+local META = KEYS[1]
+local P = sub(META, 1, -5)
+local meta = call('HMGET', META, 'version', 'hash_key', 'clock_offset', 'position', 'commits')
+if not meta[1] or meta[1] .. ':' .. sub(meta[2], 1, 8) ~= ARGV[1] then
+  return redis.error_reply('OTHERSTORE this is not the store that was opened')
+end
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2] + meta[3]
+local commits = tonumber(meta[5])
+local given = decode(ARGV[2])
+
+local NOTHING = '\192'
+local MOST_BYTES = 8 * 1024 * 1024 -- of values in one answer, past which a job stops early
+local MOST_ARGUMENTS = 4000 -- Lua's stack holds 8,000
+
+local function digits(number)
+  return format('%d', number)
+end
+
+local function answer(value)
+  return { commits, pack(value) }
+end
+
+-- Answers with a list of `count` items, spliced from texts that are MessagePack already.
+local function answer_packed(count, pieces)
+  return { commits, struct.pack('>BI4', 221, count) .. concat(pieces) }
+end
+
+-- Runs a command that takes any number of arguments, after `key` if there is one.
+local function call_many(command, key, arguments)
+  for first = 1, #arguments, MOST_ARGUMENTS do
+    local last = min(first + MOST_ARGUMENTS - 1, #arguments)
+    if key then
+      call(command, key, unpack(arguments, first, last))
+    else
+      call(command, unpack(arguments, first, last))
+    end
+  end
+end
+
+-- Gets the key of one kind for each name. A missing one is `false`.
+local function get_many(kind, names)
+  local start, keys, found = P .. kind, {}, {}
+  for i = 1, #names do
+    keys[i] = start .. names[i]
+  end
+  for first = 1, #keys, MOST_ARGUMENTS do
+    local some = call('MGET', unpack(keys, first, min(first + MOST_ARGUMENTS - 1, #keys)))
+    if #some == #keys then
+      return some
+    end
+    for i = 1, #some do
+      found[first + i - 1] = some[i]
+    end
+  end
+  return found
+end

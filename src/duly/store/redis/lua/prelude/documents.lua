@@ -1,0 +1,13 @@
+-- The hash `documents:KIND` holds each document's body and version under its name.
+local function version_stands(document)
+  local packed = call('HGET', P .. 'documents:' .. document.kind, document.name)
+  return (packed and decode(packed)[2] or 0) == document.version
+end
+
+local function write_document(document)
+  local stands = version_stands(document)
+  if stands then
+    call('HSET', P .. 'documents:' .. document.kind, document.name, pack({ document.body, document.version + 1 }))
+  end
+  return stands
+end

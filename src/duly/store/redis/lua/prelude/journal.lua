@@ -1,0 +1,23 @@
+-- A journal is the list `journal:ID`, of event, time, attempt, due time, data and feed position.
+-- All that one job records shares a position, and the hash `feed:POSITION` lists it. Positions
+-- follow the clock, so that none is given out twice even by a Redis that has lost its last writes.
+local position = max(now, meta[4] + 1)
+local recorded, places = 0, {}
+local JOURNAL, PACKED_NOW, PACKED_POSITION = P .. 'journal:', pack(now), pack(position)
+
+local function record(id, head, event, attempt, due, data)
+  local sequence = head[SEQUENCE] + 1
+  head[SEQUENCE] = sequence
+  call('RPUSH', JOURNAL .. id, pack(event) .. PACKED_NOW .. pack(attempt, due, data) .. PACKED_POSITION)
+  places[2 * recorded + 1], places[2 * recorded + 2], recorded = id, sequence, recorded + 1
+end
+
+local function write_feed()
+  if recorded > 0 then
+    local name = digits(position)
+    call('HSET', P .. 'feed:' .. name, 'places', pack(places), 'left', recorded)
+    shelve('feed', name, position)
+    commits = commits + 1
+    call('HSET', META, 'position', name, 'commits', commits)
+  end
+end

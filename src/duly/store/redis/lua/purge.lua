@@ -1,0 +1,79 @@
+#!lua flags=allow-oom
+-- needs: call shelves heads keys audit
+-- Removes parts of operations that are not held, and whose mask is still what the caller read.
+-- Answers with how many it took, and its tally as JSON. A tombstone is `tombstone:ID`.
+local orders, actor, audit_id = unpack(given, 1, 3)
+local PAYLOAD, OUTCOME, JOURNAL, EVERYTHING, DEAD_LETTER = 1, 2, 4, 7, 8
+local OWNER = 24
+local tally, taken, unfed = {}, {}, {}
+
+local function has(mask, part)
+  return bit.band(mask, part) == part
+end
+
+local function remove_journal(id)
+  local key = P .. 'journal:' .. id
+  for _, packed in ipairs(call('LRANGE', key, 0, -1)) do
+    local position = select(6, decode(packed))
+    unfed[position] = (unfed[position] or 0) + 1
+  end
+  call('UNLINK', key)
+end
+
+local function remove(id, parts, bare_error)
+  local head = edit(id)
+  if has(parts, DEAD_LETTER) then
+    parts = DEAD_LETTER + EVERYTHING
+    replace_key('replay:' .. id, false)
+  end
+  local gone = bit.bor(head[PURGED], parts)
+  call('SET', P .. 'tombstone:' .. id, pack({ head[OWNER], head[TYPE], gone, now, audit_id }))
+  if has(parts, PAYLOAD) then
+    call('DEL', P .. 'value:' .. id)
+    head[BYTES], head[VALUE_SIZE] = 0, 0
+  end
+  if has(parts, OUTCOME) then
+    call('DEL', P .. 'outcome:' .. id)
+    head[OUTCOME_SIZE] = 0
+    if own_key(id, head) then
+      edit_key(head[KEY])[ANSWER] = false
+    end
+  end
+  if has(parts, JOURNAL) then
+    remove_journal(id)
+    head[ERROR] = bare_error
+  end
+  head[PURGED] = gone
+  if has(gone, EVERYTHING) then
+    delete(id)
+  end
+end
+
+for _, order in ipairs(orders) do
+  local head = head_of(order.id)
+  if head and head[HELD] then
+    tally.held = (tally.held or 0) + 1
+  elseif head and head[ENDED] > 0 and head[PURGED] == order.mask then
+    taken[#taken + 1] = order
+    for _, kind in ipairs(order.kinds) do
+      tally[kind] = (tally[kind] or 0) + 1
+    end
+  end
+end
+if #taken > 0 then
+  audit(audit_id, 'purge', actor, nil, cjson.encode(tally))
+end
+for _, order in ipairs(taken) do
+  remove(order.id, order.parts, order.bare_error)
+end
+for position, gone in pairs(unfed) do
+  local name = digits(position)
+  if call('HINCRBY', P .. 'feed:' .. name, 'left', -gone) <= 0 then
+    call('DEL', P .. 'feed:' .. name)
+    unshelve('feed', name, position)
+  end
+end
+write_heads()
+write_keys()
+write_shelves()
+return answer({ #taken, cjson.encode(tally) })

@@ -1,0 +1,74 @@
+"""Connections to Redis, opened when they are needed."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Connection
+
+from duly.model.errors import StoreUnavailable
+from duly.store.redis.address import Address
+
+CALL_SECONDS = 5
+_SIZE = 8
+
+
+class Pool:
+    """Sends each command once, in bounded time, and drops any connection that is left in doubt.
+
+    redis-py's own client sends a command again when its reply is lost, which would turn a document
+    that was written into one that was refused.
+    """
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._room = asyncio.Semaphore(_SIZE)
+        self._idle: list[Connection] = []
+        self._closed = False
+
+    async def send(self, *command: str | bytes | int) -> Any:
+        """Return a command's reply, or raise the driver's error or `TimeoutError`."""
+        try:
+            async with asyncio.timeout(CALL_SECONDS), self._room:
+                return await self._exchange(await self._take(), command)
+        except (exceptions.ConnectionError, exceptions.ReadOnlyError, TimeoutError):
+            await self._forget()  # the address may lead to another server by now
+            raise
+
+    async def close(self) -> None:
+        """Close the idle connections, and each other one as it comes back."""
+        self._closed = True
+        await self._forget()
+
+    async def _exchange(self, connection: Connection, command: tuple[Any, ...]) -> Any:
+        answered = False
+        try:
+            await connection.send_command(*command)
+            try:
+                reply = await connection.read_response()
+            except exceptions.ResponseError:
+                answered = True
+                raise
+            answered = True
+            return reply
+        finally:
+            if answered and not self._closed:
+                self._idle.append(connection)
+            else:
+                await connection.disconnect(nowait=True)
+
+    async def _take(self) -> Connection:
+        if self._closed:
+            raise StoreUnavailable("the store is closed; use the app inside `async with app`")
+        while self._idle:
+            connection = self._idle.pop()
+            with contextlib.suppress(exceptions.ConnectionError):  # the server has hung up
+                if not await connection.can_read():
+                    return connection
+            await connection.disconnect(nowait=True)
+        return self._address.connection()
+
+    async def _forget(self) -> None:
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)

@@ -1,0 +1,152 @@
+"""Reads operations: by ID, by search, and as the feed."""
+
+import json
+import struct
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from msgspec import convert, msgpack
+
+from duly.model.errors import StoreError
+from duly.model.journal import Record
+from duly.model.states import Event, State
+from duly.store.feed import Fed, seal, unseal
+from duly.store.port import Payloads, Query, Stored
+from duly.store.redis.heads import Entry, Head
+from duly.store.redis.jobs import MOST_ITEMS, Jobs
+
+_PLACE = struct.Struct(">QI")
+_JOURNAL = msgpack.Decoder(tuple[Head | None, list[Entry]]).decode
+_FEED = msgpack.Decoder(
+    tuple[int, tuple[int, int] | None, list[tuple[int, int, str, int, Head, Entry]]]
+).decode
+
+
+class RedisReading:
+    """The port's methods that read operations."""
+
+    hash_key: bytes
+    _jobs: Jobs
+
+    async def now(self) -> int:
+        return int((await self._jobs.run("get", [], ""))[0])
+
+    async def read(self, ids: Sequence[str]) -> dict[str, Stored]:
+        return {
+            name: convert(head, Head).stored(name, now)
+            async for name, head, now in self._get("op:", ids)
+        }
+
+    async def payloads(self, ids: Sequence[str]) -> dict[str, Payloads]:
+        found = await self._jobs.run_each("payloads", list(ids))
+        return {name: Payloads(*texts) for name, texts in zip(ids, found, strict=True) if texts}
+
+    async def journal(self, operation_id: str) -> list[Record]:
+        records: list[Record] = []
+        while True:
+            head, entries = await self._jobs.run(
+                "journal", operation_id, len(records), MOST_ITEMS, decode=_JOURNAL
+            )
+            for entry in entries:
+                records.append(head.record(operation_id, len(records) + 1, entry))
+            if len(entries) < MOST_ITEMS:
+                return records
+
+    async def referenced(self, reference: str) -> str | None:
+        found: str | None = await self._jobs.run("referenced", reference)
+        return found
+
+    async def search(self, query: Query) -> list[Stored]:
+        """Walk the narrowest shelf that has the page, and test the rest here, outside Redis."""
+        found: list[Stored] = []
+        async for ids in self._walk(_shelf(query), query.after, query.limit, backward=True):
+            found += await self._matching(ids, query)
+            if len(found) >= query.limit:
+                break
+        root = query.correlation_id
+        if root is not None and (query.after is None or root < query.after):
+            found = [each for each in found if each.id != root]
+            found += await self._matching([root], query)
+            found.sort(key=lambda each: each.id, reverse=True)
+        return found[: query.limit]
+
+    async def feed(self, after: str | None, limit: int) -> list[Fed]:
+        place = (0, 0) if after is None else _PLACE.unpack(unseal(after, self.hash_key))
+        fed: list[Fed] = []
+        while place and len(fed) < limit:
+            # More than is wanted, so that a run of purged records is not crossed one by one.
+            size = min(max(limit - len(fed), 100), MOST_ITEMS)
+            highest, last, rows = await self._jobs.run("feed", *place, size, decode=_FEED)
+            if place[0] > highest:
+                raise StoreError(
+                    "that cursor is ahead of the journal, as after Redis has lost its last writes; "
+                    "start from an earlier one, or from the beginning"
+                )
+            for position, index, name, sequence, head, entry in rows[: limit - len(fed)]:
+                sizes = {Event.ACCEPTED: head.value_size, Event.COMPLETED: head.outcome_size}
+                cursor = seal(_PLACE.pack(position, index), self.hash_key)
+                record = head.record(name, sequence, entry)
+                fed.append(Fed(cursor, record, sizes.get(record.event, 0)))
+            place = last
+        return fed
+
+    async def views(self, records: Sequence[Record]) -> list[str | None]:
+        ids = {r.operation.id for r in records if r.event in (Event.ACCEPTED, Event.COMPLETED)}
+        views: dict[tuple[str, Event], str | None] = {}
+        for name, found in (await self.payloads(list(ids))).items():
+            views[name, Event.ACCEPTED] = found.value_view or found.value
+            views[name, Event.COMPLETED] = found.outcome_view or found.outcome
+        return [views.get((record.operation.id, record.event)) for record in records]
+
+    async def _matching(self, ids: Sequence[str], query: Query) -> list[Stored]:
+        found = [each for each in (await self.read(ids)).values() if _matches(each, query)]
+        if not query.shows:
+            return found
+        payloads = await self.payloads([each.id for each in found])
+        views = {name: each.value_view for name, each in payloads.items()}
+        return [
+            each
+            for each in found
+            if (view := views.get(each.id)) and all(text in view for text in query.shows)
+        ]
+
+    async def _get(self, kind: str, names: Sequence[str]) -> AsyncIterator[tuple[str, Any, int]]:
+        """Yield the name and content of each key of a kind that exists, and when it was read."""
+        for at in range(0, len(names), MOST_ITEMS):
+            some = names[at : at + MOST_ITEMS]
+            now, *found = await self._jobs.run("get", some, kind)
+            for name, content in zip(some, found, strict=True):
+                if content is not None:
+                    yield name, content, now
+
+    async def _walk(
+        self, shelf: str, after: str | None, size: int, *, backward: bool = False
+    ) -> AsyncIterator[list[str]]:
+        """Yield the IDs on a shelf in pages, which begin at `size` and grow."""
+        while True:
+            size = min(max(size, 1), MOST_ITEMS)
+            ids = await self._jobs.run("walk", shelf, after, size, backward)
+            yield ids
+            if len(ids) < size:
+                return
+            after, size = ids[-1], size * 4
+
+
+def _shelf(query: Query) -> str:
+    if query.correlation_id is not None:
+        return f"chain:{query.correlation_id}"
+    if query.state not in (None, State.COMPLETED):
+        return f"state:{query.state}"
+    return "all" if query.type is None else f"type:{query.type}"
+
+
+def _matches(found: Stored, query: Query) -> bool:
+    # An owner is the JSON [ID, tenant], and a quote within either of them is escaped.
+    return (
+        query.state in (None, found.state)
+        and query.type in (None, found.type)
+        and query.owner in (None, found.owner)
+        and (query.since is None or found.created_at >= query.since)
+        and (query.until is None or found.created_at < query.until)
+        and (query.tenant is None or found.owner.endswith(f",{json.dumps(query.tenant)}]"))
+    )

@@ -1,0 +1,142 @@
+"""Purges, holds, tombstones and the audit log on Redis."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from typing import TypedDict
+
+from duly.model.ids import new_id
+from duly.model.retention import Part
+from duly.model.time import to_datetime
+from duly.store.records import AuditEntry, Tombstone
+from duly.store.redis.jobs import MOST_ITEMS
+from duly.store.redis.reading import RedisReading
+from duly.store.retention import Cutoffs, Hold, Swept, Tally, due_parts, remaining, tally
+from duly.store.sql.retention import _MASKS, _without_message
+
+
+class _Order(TypedDict):
+    """Tells `purge.lua` to take `parts` of an ending that is still at `mask`, and count `kinds`."""
+
+    id: str
+    mask: int
+    parts: int
+    kinds: list[str]
+    bare_error: str
+
+
+class RedisRetention(RedisReading):
+    """The methods of `RetentionStore` and `Records`."""
+
+    async def count_due(self, cutoffs: Cutoffs) -> Tally:
+        total = Tally(idempotency=await self._count("expiry", None))
+        for mask in _MASKS:
+            for part in cutoffs.keys() & remaining(mask):
+                total += tally(part, await self._count(f"ended:{mask}", cutoffs[part]))
+        async for ids in self._walk("holds", None, MOST_ITEMS):
+            total += Tally(held=len(await self._orders(ids, cutoffs)))
+        return total
+
+    async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
+        swept = Swept()
+        while (room := min(limit - swept.found, MOST_ITEMS)) > 0:
+            ids: list[str] = []
+            for mask in _MASKS:
+                if len(ids) < room and (parts := cutoffs.keys() & remaining(mask)):
+                    latest = max(cutoffs[part] for part in parts)
+                    ids += await self._jobs.run(
+                        "earliest", f"ended:{mask}", latest, room - len(ids)
+                    )
+            swept = _sum(swept, await self.purge(ids, cutoffs, actor))
+            if len(ids) < room:
+                break
+        return swept
+
+    async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
+        swept = Swept(len(ids))
+        for at in range(0, len(ids), MOST_ITEMS):
+            if orders := await self._orders(ids[at : at + MOST_ITEMS], cutoffs):
+                taken, counts = await self._jobs.run("purge", orders, actor, new_id())
+                swept = _sum(swept, Swept(0, taken, Tally(**json.loads(counts))))
+        return swept
+
+    async def purge_keys(self, limit: int, actor: str) -> Swept:
+        count = 0
+        while count < limit and await self._jobs.run("earliest", "expiry", None, 1):
+            room = min(limit - count, MOST_ITEMS)
+            count += await self._jobs.run("purge_keys", room, actor, new_id())
+        return Swept(count, count, Tally(idempotency=count))
+
+    async def place_hold(self, operation_id: str, reason: str, actor: str) -> Hold | None:
+        at = await self._jobs.run("hold", operation_id, reason, actor, new_id())
+        return None if at is None else Hold(operation_id, reason, actor, to_datetime(at))
+
+    async def release_hold(self, operation_id: str, actor: str) -> bool:
+        return await self._jobs.run("hold", operation_id, None, actor, new_id()) is not None
+
+    async def holds(self, ids: Sequence[str] | None = None) -> list[Hold]:
+        if ids is None:
+            ids = [name async for page in self._walk("holds", None, MOST_ITEMS) for name in page]
+        return [
+            Hold(name, reason, actor, to_datetime(at))
+            async for name, (reason, actor, at), _ in self._get("hold:", sorted(set(ids)))
+        ]
+
+    async def audit(self, entries: Sequence[AuditEntry]) -> None:
+        rows = [
+            (e.id, e.action, e.actor, e.operation_id, json.dumps(dict(e.data))) for e in entries
+        ]
+        await self._jobs.run_each("audit", rows)
+
+    async def audit_log(
+        self, after: str | None = None, limit: int = 100, operation_id: str | None = None
+    ) -> list[AuditEntry]:
+        shelf = "audit" if operation_id is None else f"audit:{operation_id}"
+        ids: list[str] = []
+        async for page in self._walk(shelf, after, limit):
+            ids += page
+            if len(ids) >= limit:
+                break
+        return [
+            AuditEntry(action, actor, subject, json.loads(data), name, to_datetime(at))
+            async for name, (action, actor, subject, data, at), _ in self._get(
+                "audit:", ids[:limit]
+            )
+        ]
+
+    async def tombstones(self, ids: Sequence[str]) -> dict[str, Tombstone]:
+        return {
+            name: Tombstone(name, owner, kind, Part(parts), at, audit_id)
+            async for name, (owner, kind, parts, at, audit_id), _ in self._get("tombstone:", ids)
+        }
+
+    async def _count(self, shelf: str, latest: int | None) -> int:
+        total, start = await self._jobs.run("count", shelf, None, latest, MOST_ITEMS)
+        while start:
+            more, start = await self._jobs.run("count", shelf, start, latest, MOST_ITEMS)
+            total += more
+        return int(total)
+
+    async def _orders(self, ids: Sequence[str], cutoffs: Cutoffs) -> list[_Order]:
+        """Say what is due of these operations, held or not."""
+        return [
+            _Order(
+                id=found.id,
+                mask=found.purged,
+                parts=int(parts),
+                kinds=_kinds(parts),
+                bare_error=_without_message(found.error) if found.error else "",
+            )
+            for found in (await self.read(ids)).values()
+            if found.ended_at and (parts := due_parts(found.purged, found.ended_at, cutoffs))
+        ]
+
+
+@cache
+def _kinds(parts: Part) -> list[str]:
+    return [kind for kind, count in asdict(tally(parts)).items() if count]
+
+
+def _sum(a: Swept, b: Swept) -> Swept:
+    return Swept(a.found + b.found, a.taken + b.taken, a.tally + b.tally)

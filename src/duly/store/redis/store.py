@@ -1,0 +1,173 @@
+"""The Redis store: the port's calls that move operations, its documents, and its hints."""
+
+import asyncio
+import contextlib
+import contextvars
+import heapq
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import msgpack
+
+from duly.model.errors import StoreUnavailable
+from duly.store.announcer import Announcer
+from duly.store.port import (
+    Admission,
+    Claim,
+    Document,
+    Hint,
+    Refusal,
+    Served,
+    Settlement,
+    Upcoming,
+    Verdict,
+)
+from duly.store.redis.address import Address
+from duly.store.redis.errors import DRIVER_ERRORS
+from duly.store.redis.heads import Head
+from duly.store.redis.jobs import MOST_ITEMS, Jobs
+from duly.store.redis.listener import listen
+from duly.store.redis.retention import RedisRetention
+
+_CLAIMS = msgpack.Decoder(tuple[bool, int, list[tuple[str, Head, str | None, str | None]]]).decode
+
+
+class RedisStore(RedisRetention):
+    """One Redis primary, under a key prefix."""
+
+    def __init__(self, url: str, jobs: Jobs) -> None:
+        self.url = url
+        self.remote = True
+        self.hash_key = bytes.fromhex(jobs.hash_key)
+        self._jobs = jobs
+        self._name = secrets.token_hex(8).encode()
+        self._announcer = Announcer(self._publish)
+        self._listening: asyncio.Task[None] | None = None
+
+    async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
+        return _refusals(await self._jobs.run_each("admit", admissions))
+
+    async def admit_with(
+        self, admissions: Sequence[Admission], document: Document
+    ) -> list[Refusal | None] | None:
+        answers = await self._jobs.run("admit", admissions, document)
+        return None if answers is None else _refusals(answers)
+
+    async def claim(
+        self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool
+    ) -> list[Claim]:
+        claims: list[Claim] = []
+        while served and (wanted := min(count - len(claims), MOST_ITEMS)) > 0:
+            try:
+                heavy, lost, rows = await self._jobs.run(
+                    "claim", served, wanted, lease, data, last_try, decode=_CLAIMS
+                )
+            except StoreUnavailable:
+                if claims:  # these hold leases already
+                    break
+                raise
+            claims += _claims(rows, lost)
+            if len(rows) < wanted and not heavy:
+                break
+            # What is allowed once in a claim is not allowed again in its next part.
+            last_try = last_try and len(rows) == lost
+            served = [each for each in served if each.burst is None]
+        return claims
+
+    async def renew(self, leases: Sequence[tuple[str, int]], lease: int) -> list[bool]:
+        return await self._jobs.run_each("renew", leases, lease)
+
+    async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
+        return await self._jobs.run_each("settle", settlements)
+
+    async def upcoming(self, types: Sequence[str], horizon: int, limit: int) -> Upcoming:
+        now, timers, left = None, [], list(types)
+        while now is None or (left and limit > 0):
+            now, done, found = await self._jobs.run("upcoming", left, now, horizon, limit)
+            timers += found
+            del left[:done]
+        first = heapq.nsmallest(limit, timers)
+        return Upcoming(now, [(operation_id, due, name) for due, operation_id, name in first])
+
+    async def documents(self, kind: str, name: str | None = None) -> list[Document]:
+        found, cursor = {}, "0"
+        while True:
+            cursor, rows = await self._jobs.run("documents", kind, name, cursor, MOST_ITEMS)
+            found |= {row[0]: Document(kind, *row) for row in rows}
+            if cursor == "0":
+                return [found[each] for each in sorted(found)]
+
+    async def write_document(self, document: Document) -> bool:
+        return bool(await self._jobs.run("write_document", document))
+
+    async def delete_document(self, document: Document) -> bool:
+        return bool(await self._jobs.run("delete_document", document))
+
+    async def advance_clock(self, micros: int) -> None:
+        """Move this store's clock, for every process that uses it. Only tests do that."""
+        await self._jobs.pool.send("HINCRBY", self._jobs.address.meta, "clock_offset", micros)
+
+    def watch(self, listener: Callable[[Hint], None] | None) -> None:
+        if self._listening is not None:
+            self._listening.cancel()
+        if listener is not None:
+            listening = listen(self._jobs.address, self._name, listener)
+            self._listening = asyncio.create_task(listening, context=contextvars.Context())
+
+    def announce(self, hint: Hint) -> None:
+        self._announcer.announce(hint)
+
+    async def close(self) -> None:
+        self.watch(None)
+        try:
+            if self._listening is not None:
+                await asyncio.wait([self._listening])
+            await self._announcer.close()
+        finally:
+            await self._jobs.pool.close()
+
+    async def _publish(self, hint: Hint) -> None:
+        message = b"%d %s" % (hint.value, self._name)
+        with contextlib.suppress(StoreUnavailable, *DRIVER_ERRORS):
+            await self._jobs.pool.send("PUBLISH", self._jobs.address.channel, message)
+
+
+def _refusals(answers: list[Any]) -> list[Refusal | None]:
+    return [Refusal(Verdict(each[0]), each[1]) if each else None for each in answers]
+
+
+def _claims(rows: list[tuple[str, Head, str | None, str | None]], lost: int) -> list[Claim]:
+    """The first `lost` rows are of lapsed leases."""
+    return [
+        Claim(
+            operation_id,
+            head.type,
+            head.priority,
+            head.fence,
+            head.sequence,
+            head.attempt,
+            head.failures,
+            head.losses,
+            head.inline,
+            index < lost,
+            head.owner,
+            head.roles or None,
+            head.correlation_id or None,
+            head.causation_id or None,
+            value,
+            view,
+        )
+        for index, (operation_id, head, value, view) in enumerate(rows)
+    ]
+
+
+async def open_redis(url: str, *, create: bool) -> RedisStore:
+    """Open the store at a `redis://` or `rediss://` URL."""
+    jobs = Jobs(Address.parse(url), create=create)
+    try:
+        await jobs.open()
+    except BaseException:
+        await jobs.pool.close()
+        raise
+    return RedisStore(url, jobs)
