@@ -68,9 +68,9 @@ class Redis:
         self._url = url
 
     def round_trips(self) -> int:
-        """Scripts that clients have called, which is how Duly reads and writes."""
+        """Scripts and hints that clients have sent. The other commands are called by scripts."""
         counts = self.client.info("commandstats")
-        calls = ("cmdstat_eval", "cmdstat_fcall")
+        calls = ("cmdstat_eval", "cmdstat_publish")
         return sum(count["calls"] for name, count in counts.items() if name.startswith(calls))
 
     @contextmanager
