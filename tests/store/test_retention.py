@@ -9,7 +9,7 @@ from duly.model.states import State
 from duly.store import open_store
 from duly.store.port import Key
 from duly.store.retention import Tally
-from tests.store.driver import HOUR, admit, claim, ids, settle, settlement, start
+from tests.store.driver import HOUR, admission, admit, claim, ids, settle, settlement, start
 from tests.store.test_postgres_plans import LARGE, rows_read, server  # noqa: F401
 from tests.support.backends import PostgresBackend
 from tests.support.waiting import until
@@ -107,8 +107,11 @@ async def test_only_expired_keys_without_a_hold_are_purged(store, backend):
 
     assert await store.count_due({}) == Tally(idempotency=1)
     assert (await store.purge_keys(10, "me")).tally == Tally(idempotency=1)
-    kept = {row[0] for row in await store.select("SELECT digest FROM duly.keys")}
-    assert kept == {"held", "live", "lasting", "unfinished"}
+    repeats = [admission(key=Key(name, "", 1)) for name in ("live", "lasting", "unfinished")]
+    assert all(await store.admit(repeats))
+    assert await store.count_due({}) == Tally()
+    await store.release_hold(operations["held"].id, "me")
+    assert (await store.purge_keys(10, "me")).tally == Tally(idempotency=1)
 
 
 async def test_a_hold_that_succeeds_bars_a_racing_purge(store, connect):

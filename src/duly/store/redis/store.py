@@ -91,7 +91,8 @@ class RedisStore(RedisRetention):
         return Upcoming(now, [(operation_id, due, name) for due, operation_id, name in first])
 
     async def documents(self, kind: str, name: str | None = None) -> list[Document]:
-        found, cursor = {}, "0"
+        found: dict[str, Document] = {}
+        cursor = "0"
         while True:
             cursor, rows = await self._jobs.run("documents", kind, name, cursor, MOST_ITEMS)
             found |= {row[0]: Document(kind, *row) for row in rows}

@@ -1,0 +1,347 @@
+"""What only Redis can do to a store, and the shape of its keys."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+from contextlib import asynccontextmanager, closing
+
+import pytest
+
+from duly.model.errors import Misuse, StoreError, StoreUnavailable
+from duly.model.retention import Part
+from duly.model.states import State
+from duly.model.time import SECOND
+from duly.store import open_store
+from duly.store.port import LAST_TRY, Document, Hint, Key, Query, Served
+from duly.store.redis import pool
+from duly.store.redis.fitness import check_server
+from duly.store.retention import Tally
+from tests.store.driver import HOUR, admission, admit, claim, ids, read, settle, settlement, start
+from tests.support.postgres import free_port
+from tests.support.redis import RedisServer
+from tests.support.waiting import until
+
+ALL_DUE = dict.fromkeys(Part, 2**62)
+PASSWORD = "hunter2"
+
+
+@asynccontextmanager
+async def opened(url, **options):
+    store = await open_store(url, **options)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+@pytest.fixture
+def backend(redis_backend):
+    return redis_backend
+
+
+@pytest.fixture
+def server(redis_program):
+    with RedisServer(requirepass=PASSWORD) as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with closing(server.client()) as client:
+        yield client
+
+
+@pytest.fixture
+async def own(server):
+    """A store on a server that the test may mistreat."""
+    async with opened(server.url) as store:
+        yield store
+
+
+def names(backend, pattern):
+    return [key.decode() for key in backend.client.scan_iter(f"{backend.prefix}:{pattern}", 10_000)]
+
+
+def commands(client):
+    return sum(each["calls"] for each in client.info("commandstats").values())
+
+
+async def test_nul_and_sixteen_digit_times_come_back_exactly(store):
+    at = await store.now() // SECOND * SECOND + 10 * HOUR + 1
+    [name] = await admit(store, value="a\0b", lane="\0", reference="\0", at=at)
+    assert ((await read(store, name)).due, await store.referenced("\0")) == (at, name)
+    assert list((await store.upcoming(["job"], 11 * HOUR, 5)).timers) == [(name, at, "job")]
+    assert (await store.payloads([name]))[name].value == "a\0b"
+
+
+async def test_waiting_operations_are_spread_over_buckets_and_counted(store, backend):
+    await store.admit([admission(delay=(1 + n // 2) * HOUR) for n in range(100)])
+    await admit(store, 3, lane="a", priority=2)
+    await claim(store)
+    assert [backend.client.zcard(key) for key in names(backend, "bucket:*:waiting:*")] == [2] * 50
+    counts = backend.client.hgetall(f"{backend.prefix}:type:job")
+    assert counts == {b"0": b"100", b"2": b"0", b"parked": b"2", b"running": b"1"}
+
+
+async def test_a_claim_does_no_more_for_work_that_lies_ahead(own, client):
+    async def cost():
+        await admit(own, 5)
+        before = commands(client)
+        assert len(await claim(own)) == 5
+        return commands(client) - before
+
+    await start(own)
+    alone = await cost()
+    await own.admit([admission(delay=n * HOUR) for n in range(1, 2000)])
+    assert await cost() < 2 * alone
+
+
+async def test_calls_larger_than_one_script_are_done_whole(store):
+    admitted = await admit(store, 2100)
+    held = await claim(store, 2050)
+    assert ids(held) == admitted[:2050]
+    assert await store.renew([(each.id, each.fence) for each in held], HOUR) == [True] * 2050
+    assert await store.settle([settlement(each) for each in held]) == [True] * 2050
+    assert list(await store.read(admitted)) == list(await store.payloads(admitted)) == admitted
+    assert ids(await store.search(Query(limit=5000))) == admitted[::-1]
+    assert len({each.cursor for each in await store.feed(None, 10_000)}) == 2100 + 2 * 2050
+    assert (await store.purge_due(ALL_DUE, 5000, "me")).tally == Tally(2050, 2050, 2050)
+    assert [each.record.operation.id for each in await store.feed(None, 99)] == admitted[2050:]
+
+
+async def test_large_values_are_split_by_size(store):
+    value = json.dumps("x" * 2**20)
+    admitted = await admit(store, 12, value=value)
+    assert [(each.id, each.value) for each in await claim(store)] == [(a, value) for a in admitted]
+    assert [each.value for each in (await store.payloads(admitted)).values()] == [value] * 12
+
+
+async def test_a_split_claim_takes_one_last_try_and_one_burst(store):
+    await admit(store, 2)
+    for held in await claim(store):
+        await settle(store, held, State.RETRY_SCHEDULED, rank=LAST_TRY, losses=4)
+    await admit(store, 1100)
+    await admit(store, 4, type="paced", priority=3)
+    held = await claim(store, 2000, ["job", Served("paced", burst=2)])
+    assert (len(held), sum(each.losses == 4 for each in held)) == (1103, 1)
+
+
+async def test_a_long_journal_and_many_buckets_are_read_in_pages(store, backend):
+    found = await read(store, *await admit(store))
+    first = settlement(found, State.ACCEPTED)
+    moves = [first._replace(fence=n, sequence=n + 1) for n in range(1100)]
+    assert all(await store.settle(moves))
+    assert [each.sequence for each in await store.journal(found.id)] == list(range(1, 1102))
+    await store.admit([admission(key=Key(str(n), "", n * HOUR)) for n in range(1100)])
+    await store.settle([settlement(each) for each in await claim(store, 2000)])
+    await backend.advance(1100 * 3600)
+    assert await store.count_due({}) == Tally(idempotency=1100)
+
+
+async def test_a_purge_leaves_only_tombstones_the_audit_log_and_counts(store, backend):
+    [root] = await admit(store, key=Key("k", "", 0), lane="l", reference="r")
+    await admit(store, correlation_id=root, lane="l")
+    await settle(store, *await claim(store), outcome="1", answer="1")
+    await settle(store, *await claim(store), State.DEAD_LETTERED)
+    await store.purge_due(ALL_DUE, 10, "me")
+    await store.purge_keys(10, "me")
+    left = {key.split(":")[1] for key in names(backend, "*") if "audit" not in key}
+    assert left == {"meta", "tombstone", "type"}
+
+
+async def test_prefixes_keep_stores_apart(server, own):
+    await admit(own)
+    async with opened(f"{server.url}?prefix=other") as other:
+        assert await claim(other) == []
+        assert other.hash_key != own.hash_key
+
+
+async def test_without_create_nothing_is_made(backend):
+    with pytest.raises(StoreError, match="holds no Duly store"):
+        await open_store(backend.url, create=False)
+    assert backend.keys() == []
+
+
+async def test_a_newer_schema_is_refused_on_opening_and_by_a_store_already_open(store, backend):
+    backend.client.hincrby(f"{backend.prefix}:meta", "version", 1)
+    for call in (open_store(backend.url), admit(store)):
+        with pytest.raises(StoreError, match="upgrade Duly"):
+            await call
+
+
+async def test_forgotten_scripts_and_a_restart_go_unnoticed(own, server, client):
+    admitted = await admit(own)
+    client.script_flush()
+    admitted += await admit(own)
+    await asyncio.to_thread(server.restart)
+    assert await own.write_document(Document("kind", "name", ""))
+    assert ids(await claim(own)) == admitted
+
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [
+        (("CONFIG", "SET", "maxmemory", "1"), "raise maxmemory"),
+        (("CONFIG", "SET", "min-replicas-to-write", "1"), "replicas"),
+    ],
+)
+async def test_a_server_that_refuses_writes_changes_nothing(own, client, setting, remedy):
+    held = await start(own)
+    await admit(own)
+    before = {key: client.dump(key) for key in client.scan_iter()}
+    client.execute_command(*setting)
+    for call in (admit(own), claim(own), settle(own, held)):
+        with pytest.raises(StoreUnavailable, match=remedy):
+            await call
+    assert {key: client.dump(key) for key in client.scan_iter()} == before
+    assert (await read(own, held.id)).state is State.RUNNING
+
+
+async def test_a_batch_that_fills_the_memory_is_whole_and_a_purge_still_works(own, client):
+    await settle(own, done := await start(own))
+    client.config_set("maxmemory", client.info("memory")["used_memory"] + 700_000)
+    admitted = await admit(own, 1000)
+    with pytest.raises(StoreUnavailable, match="maxmemory"):
+        await admit(own)
+    assert ids(await own.search(Query(State.ACCEPTED, limit=2000))) == admitted[::-1]
+    assert (await own.purge([done.id], ALL_DUE, "me")).taken == 1
+
+
+async def test_a_replica_is_unavailable_until_it_is_the_primary(own, client):
+    with RedisServer(requirepass="other") as primary:
+        client.replicaof("127.0.0.1", primary.port)
+        with pytest.raises(StoreUnavailable, match="replica"):
+            await admit(own)
+        client.replicaof("NO", "ONE")
+    await admit(own)
+
+
+async def test_a_frozen_or_stopped_server_is_unavailable_in_bounded_time(own, server, monkeypatch):
+    monkeypatch.setattr(pool, "CALL_SECONDS", 0.2)
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        errors = await asyncio.gather(*(own.now() for _ in range(20)), return_exceptions=True)
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+    monkeypatch.undo()
+    assert await own.referenced("late answers are not taken for this one") is None
+    server.stop()
+    errors += await asyncio.gather(own.now(), open_store(server.url), return_exceptions=True)
+    assert {type(error) for error in errors} == {StoreUnavailable}
+    assert PASSWORD not in repr(errors)
+
+
+async def test_a_store_that_comes_back_empty_is_made_again_loudly(own, server, client, caplog):
+    async with opened(server.url, create=False) as reader:
+        await admit(own)
+        client.flushall()
+        with pytest.raises(StoreError, match="holds no Duly store"):
+            await reader.now()
+        assert await admit(own) == ids(await reader.search(Query()))
+    assert "EMPTY" in caplog.text and PASSWORD not in caplog.text
+
+
+async def test_a_store_made_anew_by_another_process_is_refused(own, server, client):
+    client.flushall()
+    await (await open_store(server.url)).close()
+    with pytest.raises(StoreError, match="restart this process"):
+        await admit(own)
+
+
+async def test_lost_writes_are_reported_and_a_cursor_skips_nothing_after_them(own, client, caplog):
+    await admit(own)
+    snapshot = {key: client.dump(key) for key in client.scan_iter()}
+    await admit(own)
+    await admit(own)
+    *_, last = await own.feed(None, 10)
+    client.flushall()
+    for key, dump in snapshot.items():
+        client.restore(key, 0, dump)
+    with pytest.raises(StoreError, match="ahead of the journal"):
+        await own.feed(last.cursor, 10)
+    new = await admit(own)
+    assert [each.record.operation.id for each in await own.feed(last.cursor, 10)] == new
+    assert caplog.text.count("LOST at least its last 2 commits") == 1
+
+
+async def test_hints_come_again_after_a_restart(own, server):
+    hints = []
+    own.watch(hints.append)
+    await until(lambda: hints, "the listener")
+    hints.clear()
+    await asyncio.to_thread(server.restart)
+    await until(lambda: hints, "the listener to come back")
+    async with opened(server.url) as other:
+        other.announce(Hint.SOON)
+    await until(lambda: Hint.SOON in hints, "the hint")
+
+
+async def test_only_a_policy_that_can_take_dulys_keys_is_refused(server, client):
+    client.config_set("maxmemory-policy", "volatile-lru")
+    await (await open_store(server.url)).close()
+    client.config_set("maxmemory-policy", "allkeys-lru")
+    with pytest.raises(StoreError, match="maxmemory-policy noeviction"):
+        await open_store(server.url)
+
+
+async def test_redis_cluster_is_refused(redis_program):
+    with (
+        RedisServer(cluster_enabled="yes", cluster_port=free_port()) as server,
+        pytest.raises(StoreError, match="Redis Cluster"),
+    ):
+        await open_store(server.url)
+
+
+def test_an_old_redis_is_refused():
+    with pytest.raises(StoreError, match=r"6\.2\.14; upgrade"):
+        check_server("# Server\r\nredis_version:6.2.14\r\n", "the store")
+
+
+async def test_no_append_only_file_is_warned_of_once(server, client, caplog):
+    await (await open_store(server.url)).close()
+    assert not caplog.text
+    client.config_set("appendonly", "no")
+    for _ in range(2):
+        await (await open_store(server.url)).close()
+    assert caplog.text.count("appendonly yes") == 1
+
+
+async def test_a_user_needs_only_its_prefix_and_a_wrong_password_is_not_shown(server, client):
+    rights = ("on", ">p@ss/word", "~duly:*", "&duly:*", "+@all", "-@dangerous", "+info")
+    client.execute_command("ACL", "SETUSER", "me", *rights)
+    url = f"redis://me:{{}}@127.0.0.1:{server.port}/3"
+    async with opened(url.format("p%40ss%2Fword")) as store:
+        assert await settle(store, await start(store))
+    with pytest.raises(StoreError, match="user and password") as caught:
+        await open_store(url.format("hunter3"))
+    assert type(caught.value) is StoreError and "hunter3" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["/x", "x/0", "/0?prefix=a:b", "/0?prefix=", "/0?prefx=a", "/0?ssl_ca_certs=a", "/0#a"],
+)
+async def test_an_unusable_url_is_refused_without_its_password(server, rest):
+    with pytest.raises(Misuse, match="store URL") as caught:
+        await open_store(server.url.removesuffix("/0") + rest)
+    assert PASSWORD not in str(caught.value)
+
+
+async def test_tls_is_used_only_with_a_trusted_certificate(redis_program, tmp_path):
+    certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /O=Duly "
+        "-addext subjectAltName=IP:127.0.0.1"
+    )
+    command = [*request.split(), "-keyout", key, "-out", certificate]
+    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
+    url = f"rediss://127.0.0.1:{port}/0"
+    with RedisServer(
+        tls_port=port, tls_cert_file=certificate, tls_key_file=key, tls_auth_clients="no"
+    ):
+        with pytest.raises(StoreError, match="not trusted"):
+            await open_store(url)
+        async with opened(f"{url}?ssl_ca_certs={certificate}") as store:
+            assert await settle(store, await start(store))
