@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -329,17 +330,26 @@ async def test_an_unusable_url_is_refused_without_its_password(server, rest):
     assert PASSWORD not in str(caught.value)
 
 
-async def test_tls_is_used_only_with_a_trusted_certificate(redis_program, tmp_path):
-    certificate, key, port = tmp_path / "certificate.pem", tmp_path / "key.pem", free_port()
+@pytest.fixture
+def certificate():
+    """With its key, in a file that the server's own user can read."""
     request = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /O=Duly "
         "-addext subjectAltName=IP:127.0.0.1"
     )
-    command = [*request.split(), "-keyout", key, "-out", certificate]
-    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
+    with tempfile.NamedTemporaryFile() as file:
+        command = [*request.split(), "-keyout", "-"]
+        file.write(subprocess.run(command, check=True, capture_output=True).stdout)
+        file.flush()
+        os.fchmod(file.fileno(), 0o644)
+        yield file.name
+
+
+async def test_tls_is_used_only_with_a_trusted_certificate(redis_program, certificate):
+    port = free_port()
     url = f"rediss://127.0.0.1:{port}/0"
     with RedisServer(
-        tls_port=port, tls_cert_file=certificate, tls_key_file=key, tls_auth_clients="no"
+        tls_port=port, tls_cert_file=certificate, tls_key_file=certificate, tls_auth_clients="no"
     ):
         with pytest.raises(StoreError, match="not trusted"):
             await open_store(url)

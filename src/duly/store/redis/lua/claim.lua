@@ -24,7 +24,7 @@ local function survey()
     local usage = call('HMGET', P .. 'type:' .. name, '0', '1', '2', '3', '4', 'running', 'next_at')
     local running = tonumber(usage[6]) or 0
     if running > 0 then
-      local found = earliest('leases:' .. name, nil, now, wanted, true)
+      local found = earliest(LEASE_SHELF[name], nil, now, wanted, true)
       for i = 1, #found, 2 do
         lapsed[#lapsed + 1] = { rank = 0, due = tonumber(found[i + 1]), name = found[i] }
       end
@@ -35,7 +35,7 @@ local function survey()
     end
     for rank = 0, LAST_TRY do
       if limits.room > 0 and usage[rank + 1] and usage[rank + 1] ~= '0' then
-        local shelf = 'waiting:' .. DIGIT[rank] .. ':' .. name
+        local shelf = WAITING_SHELF[rank][name]
         local due = earliest(shelf, nil, now, 1, true)[2]
         if due then
           ready[#ready + 1] = { rank = rank, due = tonumber(due), name = name, shelf = shelf, limits = limits }

@@ -20,6 +20,22 @@ local NOTHING = '\192'
 local MOST_BYTES = 8 * 1024 * 1024 -- of values in one answer, past which a job stops early
 local MOST_ARGUMENTS = 4000 -- Lua's stack holds 8,000
 
+-- A table that makes each entry when it is first read. A batch has few distinct types, times and
+-- events, and a look-up costs less than a call or a new string.
+local function memo(make)
+  return setmetatable({}, {
+    __index = function(made, key)
+      local entry = make(key)
+      made[key] = entry
+      return entry
+    end,
+  })
+end
+
+local function empty()
+  return {}
+end
+
 local function digits(number)
   return format('%d', number)
 end

@@ -3,16 +3,35 @@
 local TYPE, STATE, RANK, DUE, FENCE, SEQUENCE, ATTEMPT, FAILURES, LOSSES = 1, 2, 3, 4, 5, 6, 7, 8, 9
 local PARKED, ERROR, ENDED, PURGED, HELD, LANE, REFERENCE, KEY, CHAIN = 10, 11, 12, 13, 14, 15, 16, 17, 18
 local BYTES, VALUE_SIZE, OUTCOME_SIZE = 19, 20, 21
-local DIGIT = { [0] = '0', '1', '2', '3', '4', '5', '6', '7', '8' }
 
-local heads, edited, edits, counts = {}, {}, {}, {}
+local heads, edited, edits = {}, {}, {}
+
+-- The hash `type:NAME` counts what waits at each rank, what is parked in a lane and what runs.
+local counts = memo(function()
+  return memo(function()
+    return 0
+  end)
+end)
+
+local function prefixed(start)
+  return memo(function(name)
+    return start .. name
+  end)
+end
+
+local STATE_SHELF, TYPE_SHELF, LEASE_SHELF = prefixed('state:'), prefixed('type:'), prefixed('leases:')
+local ENDED_SHELF = prefixed('ended:')
+local WAITING_SHELF = memo(function(rank)
+  return prefixed('waiting:' .. rank .. ':')
+end)
 
 -- Reads heads into `heads`, where a missing one is `false`.
 local function load_heads(ids)
   local packed = get_many('op:', ids)
   for i = 1, #ids do
     if heads[ids[i]] == nil then
-      heads[ids[i]] = packed[i] and decode(packed[i])
+      -- Without the list's three-byte header, the table is made at its size and not grown five times.
+      heads[ids[i]] = packed[i] and { decode(sub(packed[i], 4)) }
     end
   end
 end
@@ -24,41 +43,32 @@ local function head_of(id)
   return heads[id]
 end
 
--- The hash `type:NAME` counts what waits at each rank, what is parked in a lane and what runs.
-local function count(name, field, step)
-  local fields = counts[name]
-  if not fields then
-    fields = {}
-    counts[name] = fields
-  end
-  fields[field] = (fields[field] or 0) + step
-end
-
 local function file(id, head, put, step)
-  local name, state = head[TYPE], head[STATE]
+  local name, state, field = head[TYPE], head[STATE], 'parked'
   if state ~= 'completed' then -- most are, so a search for those walks all operations
-    put('state:' .. state, id)
+    put(STATE_SHELF[state], id)
+  end
+  if head[ENDED] > 0 then
+    if not head[HELD] then
+      put(ENDED_SHELF[head[PURGED]], id, head[ENDED])
+    end
+    return
   end
   if state == 'running' then
-    put('leases:' .. name, id, head[DUE])
-    count(name, 'running', step)
-  elseif head[ENDED] > 0 then
-    if not head[HELD] then
-      put('ended:' .. DIGIT[head[PURGED]], id, head[ENDED])
-    end
-  elseif head[PARKED] then
-    count(name, 'parked', step)
-  else
-    local rank = DIGIT[head[RANK]]
-    put('waiting:' .. rank .. ':' .. name, id, head[DUE])
-    count(name, rank, step)
+    field = 'running'
+    put(LEASE_SHELF[name], id, head[DUE])
+  elseif not head[PARKED] then
+    field = head[RANK]
+    put(WAITING_SHELF[field][name], id, head[DUE])
   end
+  local fields = counts[name]
+  fields[field] = fields[field] + step
 end
 
 -- The shelves that an operation is on for as long as it exists.
 local function list(id, head, put)
   put('all', id)
-  put('type:' .. head[TYPE], id)
+  put(TYPE_SHELF[head[TYPE]], id)
   if head[CHAIN] ~= '' then
     put('chain:' .. head[CHAIN], id)
   end

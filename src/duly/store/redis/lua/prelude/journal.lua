@@ -3,12 +3,15 @@
 -- follow the clock, so that none is given out twice even by a Redis that has lost its last writes.
 local position = max(now, meta[4] + 1)
 local recorded, places = 0, {}
-local JOURNAL, PACKED_NOW, PACKED_POSITION = P .. 'journal:', pack(now), pack(position)
+local JOURNAL, PACKED = P .. 'journal:', memo(pack)
+PACKED[false] = NOTHING
 
 local function record(id, head, event, attempt, due, data)
   local sequence = head[SEQUENCE] + 1
   head[SEQUENCE] = sequence
-  call('RPUSH', JOURNAL .. id, pack(event) .. PACKED_NOW .. pack(attempt, due, data) .. PACKED_POSITION)
+  local entry = PACKED[event] .. PACKED[now] .. PACKED[attempt or false] .. PACKED[due or false]
+    .. PACKED[data or false] .. PACKED[position]
+  call('RPUSH', JOURNAL .. id, entry)
   places[2 * recorded + 1], places[2 * recorded + 2], recorded = id, sequence, recorded + 1
 end
 

@@ -2,17 +2,15 @@
 -- ordered by time, a minute to a bucket, or by ID, the first 9 digits (4 seconds) to a bucket.
 -- No bucket in an index is empty. Changes are gathered, and then written with a command per bucket.
 local ID_LABEL = 10 -- with the hyphen
-local labels, arriving, leaving = {}, {}, {}
+local MINUTE = memo(function(at)
+  return format('%010x', max(floor(at / 60000000), 0))
+end)
 
-local function minute_of(at)
-  local minute = floor(at / 60000000)
-  local label = labels[minute]
-  if not label then
-    label = format('%010x', max(minute, 0))
-    labels[minute] = label
-  end
-  return label
+local function buckets()
+  return memo(empty)
 end
+
+local arriving, leaving = memo(buckets), memo(buckets)
 
 local function index_key(shelf)
   return P .. 'index:' .. shelf
@@ -22,37 +20,22 @@ local function bucket_key(shelf, label)
   return P .. 'bucket:' .. label .. ':' .. shelf
 end
 
-local function gathered(changes, shelf, member, at)
-  local buckets = changes[shelf]
-  if not buckets then
-    buckets = {}
-    changes[shelf] = buckets
-  end
-  local label = at and minute_of(at) or sub(member, 1, ID_LABEL)
-  local arguments = buckets[label]
-  if not arguments then
-    arguments = {}
-    buckets[label] = arguments
-  end
-  return arguments
-end
-
 -- `at` is nil on a shelf that is ordered by ID.
 local function shelve(shelf, member, at)
-  local arguments = gathered(arriving, shelf, member, at)
+  local arguments = arriving[shelf][at and MINUTE[at] or sub(member, 1, ID_LABEL)]
   local count = #arguments
   arguments[count + 1], arguments[count + 2] = at or '0', member
 end
 
 local function unshelve(shelf, member, at)
-  local arguments = gathered(leaving, shelf, member, at)
+  local arguments = leaving[shelf][at and MINUTE[at] or sub(member, 1, ID_LABEL)]
   arguments[#arguments + 1] = member
 end
 
 -- Removals go first, so a member that leaves and arrives stays.
 local function write_shelves()
-  for shelf, buckets in pairs(leaving) do
-    for label, members in pairs(buckets) do
+  for shelf, changes in pairs(leaving) do
+    for label, members in pairs(changes) do
       local key = bucket_key(shelf, label)
       call_many('ZREM', key, members)
       if call('EXISTS', key) == 0 then
@@ -60,8 +43,8 @@ local function write_shelves()
       end
     end
   end
-  for shelf, buckets in pairs(arriving) do
-    for label, arguments in pairs(buckets) do
+  for shelf, changes in pairs(arriving) do
+    for label, arguments in pairs(changes) do
       call_many('ZADD', bucket_key(shelf, label), arguments)
       call('ZADD', index_key(shelf), '0', label)
     end
@@ -69,8 +52,8 @@ local function write_shelves()
 end
 
 local function labels_between(shelf, after, latest, limit)
-  local from = after and '[' .. minute_of(after) or '-'
-  return call('ZRANGEBYLEX', index_key(shelf), from, '[' .. minute_of(latest), 'LIMIT', 0, limit)
+  local from = after and '[' .. MINUTE[after] or '-'
+  return call('ZRANGEBYLEX', index_key(shelf), from, '[' .. MINUTE[latest], 'LIMIT', 0, limit)
 end
 
 -- The first `limit` members with a time past `after` (if any), up to `latest`. With `timed`, each
