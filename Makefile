@@ -4,7 +4,7 @@ BIN := .venv/bin
 
 ROUNDS ?= 100
 # Seconds of steady flow before each fault of the cluster drill, and after it.
-CALM ?= 5
+CALM ?= 4
 SEED ?= $(shell date +%s)
 
 .PHONY: run cluster test drill lint bench lock proto

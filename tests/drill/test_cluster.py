@@ -139,13 +139,18 @@ async def test_make_cluster_outlives_a_node_and_leaves_nothing_after_ctrl_c(tmp_
     (tmp_path / ".venv").symlink_to(sys.prefix)
     port, log = _three_free_ports(), tmp_path / "log"
     command = ["make", "--assume-old=.venv/dev.installed", "cluster", f"PORT={port}"]
-    how = {"cwd": tmp_path, "env": os.environ | {"MAKEFLAGS": "", "DULY_LEASE": "2"}}
+    how = {
+        "cwd": tmp_path,
+        "env": os.environ | {"MAKEFLAGS": "", "DULY_LEASE": "2", "no_proxy": "*"},
+    }
 
-    def offered(pattern):
+    def offered(pattern, receiver=9000):
         [line] = re.findall(rf"^  (.*{pattern}.*)", log.read_text(), re.MULTILINE)
+        line = line.replace(":9000/", f":{receiver}/")
         return subprocess.check_output(line, shell=True, text=True, timeout=PATIENCE, **how)
 
     with (
+        socket.create_server(("127.0.0.1", 0)) as receiver,
         log.open("w") as stream,
         subprocess.Popen(command, stdout=stream, start_new_session=True, **how) as make,
     ):
@@ -153,6 +158,7 @@ async def test_make_cluster_outlives_a_node_and_leaves_nothing_after_ctrl_c(tmp_
             await until(lambda: "Ctrl-C" in log.read_text() or make.poll() is not None)
             assert make.poll() is None
             assert len(set(re.findall(r"node-\d", offered("duly cluster")))) == 3
+            assert "PENDING" in offered("curl", receiver.getsockname()[1])
             offered("kill -9")
             await until(lambda: "node-1 is gone" in log.read_text())
             left = [Node(f"node-{n}", f"http://127.0.0.1:{port + n}", None) for n in (2, 3)]
@@ -162,7 +168,8 @@ async def test_make_cluster_outlives_a_node_and_leaves_nothing_after_ctrl_c(tmp_
                 nodes += left
                 await nodes.settle()
         finally:
-            os.killpg(make.pid, signal.SIGINT)
+            if make.poll() is None:
+                os.killpg(make.pid, signal.SIGINT)
     ports = {int(each) for each in re.findall(r"127\.0\.0\.1:(\d+)", log.read_text())} - {9000}
     assert len(ports) == 5
     assert not any(map(_listening, ports))
