@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import duly
-from tests.support.backends import BACKENDS, RedisBackend
+from tests.support.backends import BACKENDS
 from tests.support.etcd import EtcdServer
 from tests.support.postgres import PostgresServer, binaries
 from tests.support.programs import NotInstalled, program
@@ -93,7 +93,7 @@ def redis_url(request):
 
 @pytest.fixture
 def redis_backend(redis_url):
-    backend = RedisBackend(redis_url)
+    backend = BACKENDS["redis"](redis_url)
     yield backend
     backend.drop()
 
@@ -132,12 +132,15 @@ _SQLITE_ONLY = (
     "web/test_openapi.py",
     "web/test_server.py",
 )
+# These translate too, and one remote store is enough for them.
+_NOT_ON_REDIS = ("cli/test_access.py", "cli/test_manual.py", "web/test_access.py")
 
 
 def pytest_collection_modifyitems(items):
     def needless(item):
         store = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
-        return store not in (None, "sqlite") and item.path.as_posix().endswith(_SQLITE_ONLY)
+        left_out = {"postgres": _SQLITE_ONLY, "redis": _SQLITE_ONLY + _NOT_ON_REDIS}
+        return item.path.as_posix().endswith(left_out.get(store, ()))
 
     items[:] = [item for item in items if not needless(item)]
 

@@ -81,7 +81,7 @@ async def test_an_error_loses_its_message_with_the_journal_and_keeps_its_code(ap
     assert (seen.error.code, seen.error.message, seen.journal) == ("card.declined", "", [])
 
 
-async def test_a_dead_letter_goes_whole_and_only_by_its_own_period(app):
+async def test_a_dead_letter_goes_whole_and_only_by_its_own_period(app, backend):
     letter = await raiser(app, ValueError(), retry=None).defer(Job(n=1))
     await drain(app)
     others = duly.Retention(payloads=0, outcomes=0, journals=0)
@@ -90,7 +90,10 @@ async def test_a_dead_letter_goes_whole_and_only_by_its_own_period(app):
 
     purged = await audit.purge(app, duly.Retention(dead_letters=0), confirm=True)
     assert purged == Tally(dead_letters=1)
-    assert not await (await app.session()).store.select("SELECT 1 FROM duly.keys")
+    if hasattr(backend, "contents"):
+        assert not [key for key in backend.contents() if b":key:" in key]
+    else:
+        assert not await (await app.session()).store.select("SELECT 1 FROM duly.keys")
     assert (await replay.inspect()).value == {"n": 1}
     with pytest.raises(duly.Purged):
         await letter.replay()
@@ -115,6 +118,8 @@ async def test_no_table_and_no_page_of_the_file_keeps_what_was_erased(app, backe
         await app.close()
         if hasattr(backend, "path"):
             return b"".join(file.read_bytes() for file in backend.path.parent.glob("duly.db*"))
+        if hasattr(backend, "contents"):
+            return repr(backend.contents()).encode()
         tables = backend.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
         return repr([backend.sql(f"TABLE {name}") for (name,) in tables]).encode()
 

@@ -2,9 +2,17 @@
 
 import asyncio
 
+import pytest
+
 import duly
 from tests.failures.scene import ONE_ATTEMPT, ONE_LOSS, SHORT_LEASE, story
 from tests.support.waiting import PATIENCE
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    """An outage stops a whole server, so it must not be one that other processes test on."""
+    return redis_server.url
 
 
 async def test_long_outage_refuses_callers_loses_nothing_and_needs_no_restart(scene):

@@ -92,7 +92,7 @@ class PostgresBackend:
 
 
 class RedisBackend:
-    """A key prefix of its own, on a server that nothing else uses meanwhile."""
+    """A key prefix of its own. `client` is a plain one."""
 
     def __init__(self, server_url):
         self.prefix = f"test_{secrets.token_hex(6)}"
@@ -107,6 +107,19 @@ class RedisBackend:
 
     def keys(self):
         return list(self.client.scan_iter(f"*{self.prefix}*", count=10_000))
+
+    def contents(self):
+        """The name and the plain value of every key."""
+        read = {
+            b"string": self.client.get,
+            b"hash": self.client.hgetall,
+            b"set": self.client.smembers,
+            b"list": lambda key: self.client.lrange(key, 0, -1),
+            b"zset": lambda key: self.client.zrange(key, 0, -1),
+            b"stream": self.client.xrange,
+        }
+        kinds = {key: self.client.type(key) for key in self.keys()}
+        return {key: read[kind](key) for key, kind in kinds.items() if kind != b"none"}
 
     @contextmanager
     def unavailable(self):
@@ -128,4 +141,4 @@ class RedisBackend:
                 self.client.unlink(*keys)
 
 
-BACKENDS = {"sqlite": SqliteBackend, "postgres": PostgresBackend}
+BACKENDS = {"sqlite": SqliteBackend, "postgres": PostgresBackend, "redis": RedisBackend}

@@ -11,7 +11,7 @@ from tests.support.programs import program
 class RedisServer(Daemon):
     """`config` is that of redis.conf, with `_` for `-`.
 
-    By default each write reaches the file before its reply, unsynced: it survives `kill`.
+    Only with `appendfsync="always"` is every answered write sure to survive `kill`.
     """
 
     def __init__(self, **config):
