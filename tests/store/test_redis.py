@@ -300,6 +300,12 @@ def test_an_old_redis_is_refused():
         check_server("# Server\r\nredis_version:6.2.14\r\n", "the store")
 
 
+def test_a_server_that_is_loading_is_unavailable_and_not_warned_of(caplog):
+    with pytest.raises(StoreUnavailable, match="loaded its data"):
+        check_server("redis_version:8.0.0\r\nloading:1\r\naof_enabled:0\r\n", "the store")
+    assert not caplog.text
+
+
 async def test_no_append_only_file_is_warned_of_once(server, client, caplog):
     await (await open_store(server.url)).close()
     assert not caplog.text

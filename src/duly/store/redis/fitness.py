@@ -3,7 +3,7 @@
 import logging
 from functools import cache
 
-from duly.model.errors import StoreError
+from duly.model.errors import StoreError, StoreUnavailable
 
 log = logging.getLogger("duly.store")
 
@@ -27,6 +27,8 @@ def check_server(info: str, label: str) -> None:
             f"{label} has maxmemory-policy {policy}, which deletes operations when memory is "
             "short; set maxmemory-policy noeviction"
         )
+    if facts.get("loading") == "1":  # until it has loaded, INFO denies having an append-only file
+        raise StoreUnavailable(f"{label} is unavailable: wait until it has loaded its data")
     if facts.get("aof_enabled") != "1":
         _warn_of_forgetting(label)
 
