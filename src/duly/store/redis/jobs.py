@@ -3,7 +3,8 @@
 import logging
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from msgspec import msgpack
 from redis import exceptions
@@ -17,12 +18,15 @@ from duly.store.redis.scripts import script
 from duly.store.sql.schema import check_version
 
 log = logging.getLogger("duly.store")
-T = TypeVar("T")
 
 VERSION = 1
 # Redis does nothing else while a job runs, so a larger call is split.
 MOST_ITEMS = 1000
 _MOST_BYTES = 8 * 2**20
+# A second run of these would not answer for the first, so a broken connection is left to the caller.
+_ONCE = frozenset(
+    {"admit_with", "claim", "write_document", "delete_document", "hold", "purge", "purge_keys"}
+)
 
 
 class Jobs:
@@ -88,10 +92,11 @@ class Jobs:
 
     async def _evaluate(self, job: str, *arguments: str | bytes | int) -> Any:
         text, sha = script(job)
+        send = partial(self.pool.send, repeat=job not in _ONCE)
         try:
-            return await self.pool.send("EVALSHA", sha, 1, self._meta, *arguments)
+            return await send("EVALSHA", sha, 1, self._meta, *arguments)
         except exceptions.NoScriptError:
-            return await self.pool.send("EVAL", text, 1, self._meta, *arguments)
+            return await send("EVAL", text, 1, self._meta, *arguments)
 
     async def _open(self) -> None:
         """A store that has vanished is made again with its hash key, so keys still match."""

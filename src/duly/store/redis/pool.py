@@ -15,9 +15,9 @@ _SIZE = 8
 
 
 class Pool:
-    """Sends each command once, in bounded time, and drops any connection that is left in doubt.
+    """Sends commands in bounded time, and drops any connection that is left in doubt.
 
-    redis-py's own client sends a command again when its reply is lost, which would turn a document
+    redis-py's own client sends any command again when its reply is lost, which would turn a document
     that was written into one that was refused.
     """
 
@@ -27,10 +27,19 @@ class Pool:
         self._idle: list[Connection] = []
         self._closed = False
 
-    async def send(self, *command: str | bytes | int) -> Any:
-        """Return a command's reply, or raise the driver's error or `TimeoutError`."""
+    async def send(self, *command: str | bytes | int, repeat: bool = False) -> Any:
+        """Return a command's reply, or raise the driver's error or `TimeoutError`.
+
+        With `repeat`, it is sent once more if the connection breaks.
+        """
         try:
             async with asyncio.timeout(CALL_SECONDS), self._room:
+                try:
+                    return await self._exchange(await self._take(), command)
+                except exceptions.ConnectionError:
+                    if not repeat:
+                        raise
+                await self._forget()
                 return await self._exchange(await self._take(), command)
         except (exceptions.ConnectionError, exceptions.ReadOnlyError, TimeoutError):
             await self._forget()  # the address may lead to another server by now

@@ -51,7 +51,7 @@ class RedisStore(RedisRetention):
     async def admit_with(
         self, admissions: Sequence[Admission], document: Document
     ) -> list[Refusal | None] | None:
-        answers = await self._jobs.run("admit", admissions, document)
+        answers = await self._jobs.run("admit_with", admissions, document)
         return None if answers is None else _refusals(answers)
 
     async def claim(
