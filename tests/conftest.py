@@ -133,7 +133,12 @@ _SQLITE_ONLY = (
     "web/test_server.py",
 )
 # These translate too, and one remote store is enough for them.
-_NOT_ON_REDIS = ("cli/test_access.py", "cli/test_manual.py", "web/test_access.py")
+_NOT_ON_REDIS = (
+    "cli/test_reporting.py",
+    "cli/test_access.py",
+    "cli/test_manual.py",
+    "web/test_access.py",
+)
 
 
 def pytest_collection_modifyitems(items):
