@@ -1,5 +1,6 @@
 """The part of the store port that purges, and that bars purging."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from datetime import datetime
@@ -9,6 +10,8 @@ from duly.model.retention import EVERYTHING, Part
 
 # A part is due for operations that ended at or before its cutoff. One without a cutoff is kept.
 Cutoffs: TypeAlias = Mapping[Part, int]
+# Each mask of purged parts under which an ending still has something left.
+MASKS = (*range(EVERYTHING), int(Part.DEAD_LETTER))
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,11 @@ def due_parts(purged: int, ended_at: int, cutoffs: Cutoffs) -> Part:
 def tally(parts: Part, count: int = 1) -> Tally:
     """Count these parts of so many operations."""
     return Tally(*(count if part in parts else 0 for part in (*EVERYTHING, Part.DEAD_LETTER)))
+
+
+def without_message(error: str) -> str:
+    """What stays of an ending's error when its journal is purged."""
+    return json.dumps(json.loads(error) | {"message": ""}, separators=(",", ":"))
 
 
 class RetentionStore(Protocol):

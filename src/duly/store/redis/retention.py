@@ -12,8 +12,17 @@ from duly.model.time import to_datetime
 from duly.store.records import AuditEntry, Tombstone
 from duly.store.redis.jobs import MOST_ITEMS
 from duly.store.redis.reading import RedisReading
-from duly.store.retention import Cutoffs, Hold, Swept, Tally, due_parts, remaining, tally
-from duly.store.sql.retention import _MASKS, _without_message
+from duly.store.retention import (
+    MASKS,
+    Cutoffs,
+    Hold,
+    Swept,
+    Tally,
+    due_parts,
+    remaining,
+    tally,
+    without_message,
+)
 
 
 class _Order(TypedDict):
@@ -31,7 +40,7 @@ class RedisRetention(RedisReading):
 
     async def count_due(self, cutoffs: Cutoffs) -> Tally:
         total = Tally(idempotency=await self._count("expiry", None))
-        for mask in _MASKS:
+        for mask in MASKS:
             for part in cutoffs.keys() & remaining(mask):
                 total += tally(part, await self._count(f"ended:{mask}", cutoffs[part]))
         async for ids in self._walk("holds", None, MOST_ITEMS):
@@ -42,7 +51,7 @@ class RedisRetention(RedisReading):
         swept = Swept()
         while (room := min(limit - swept.found, MOST_ITEMS)) > 0:
             ids: list[str] = []
-            for mask in _MASKS:
+            for mask in MASKS:
                 if len(ids) < room and (parts := cutoffs.keys() & remaining(mask)):
                     latest = max(cutoffs[part] for part in parts)
                     ids += await self._jobs.run(
@@ -126,7 +135,7 @@ class RedisRetention(RedisReading):
                 mask=found.purged,
                 parts=int(parts),
                 kinds=_kinds(parts),
-                bare_error=_without_message(found.error) if found.error else "",
+                bare_error=without_message(found.error) if found.error else "",
             )
             for found in (await self.read(ids)).values()
             if found.ended_at and (parts := due_parts(found.purged, found.ended_at, cutoffs))

@@ -1,6 +1,5 @@
 """Purges and holds, on every SQL store."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,13 +8,22 @@ from typing import Any
 from duly.model.retention import EVERYTHING, Part
 from duly.model.time import to_datetime
 from duly.store.records import AuditEntry
-from duly.store.retention import Cutoffs, Hold, Swept, Tally, due_parts, remaining, tally
+from duly.store.retention import (
+    MASKS,
+    Cutoffs,
+    Hold,
+    Swept,
+    Tally,
+    due_parts,
+    remaining,
+    tally,
+    without_message,
+)
 from duly.store.sql.audit import SqlRecords, auditing
 from duly.store.sql.script import Rows, Script, Statement, load
 
 _SQL = load("duly.store.sql", "retention.sql")
 # What `endings.purged` can be. An ending with nothing left has no row.
-_MASKS = (*range(EVERYTHING), int(Part.DEAD_LETTER))
 
 
 class SqlRetention(SqlRecords):
@@ -24,7 +32,7 @@ class SqlRetention(SqlRecords):
     async def count_due(self, cutoffs: Cutoffs) -> Tally:
         [(keys,)] = await self.select(_SQL["count expired keys"])
         total = Tally(idempotency=keys)
-        for mask in _MASKS:
+        for mask in MASKS:
             for part in cutoffs.keys() & remaining(mask):
                 [(count,)] = await self.select(_SQL["count due"], mask, cutoffs[part])
                 total += tally(part, count)
@@ -35,7 +43,7 @@ class SqlRetention(SqlRecords):
 
     async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
         ids: list[str] = []
-        for mask in _MASKS:
+        for mask in MASKS:
             if len(ids) < limit and (parts := cutoffs.keys() & remaining(mask)):
                 latest = max(cutoffs[part] for part in parts)
                 ids += (
@@ -72,7 +80,7 @@ def _purging(ids: list[str], cutoffs: Cutoffs, actor: str) -> Script[Swept]:
         if parts and hold:
             held += 1
         elif parts:
-            bare = _without_message(error) if error and Part.JOURNAL in parts else None
+            bare = without_message(error) if error and Part.JOURNAL in parts else None
             alike[mask, parts, None if mask | parts == EVERYTHING else bare].append(operation_id)
     total = sum(
         (tally(parts, len(group)) for (_, parts, _), group in alike.items()), Tally(held=held)
@@ -103,10 +111,6 @@ def _removing(
     if Part.PAYLOAD in parts:
         yield _run("clear values", ids)
     yield _run("mark endings", ids, int(gone), Part.OUTCOME not in gone, error)
-
-
-def _without_message(error: str) -> str:
-    return json.dumps(json.loads(error) | {"message": ""}, separators=(",", ":"))
 
 
 def _purging_keys(expired: Rows, actor: str) -> Script[Swept]:
