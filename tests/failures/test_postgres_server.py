@@ -27,6 +27,8 @@ class TestRestart:
     async def test_every_operation_of_a_drain_ends_exactly_once(self, scene, server, immediate):
         held = await scene.defer("loop", "wait")
         workers = [scene.worker(slots=4, lease=SHORT_LEASE) for _ in range(2)]
+        for worker in workers:
+            await worker.says("worker started")
         await scene.sees(held, "started")
         handles = await asyncio.gather(*(scene.defer("loop") for _ in range(600)))
 

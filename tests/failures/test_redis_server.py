@@ -45,6 +45,8 @@ async def test_forgotten_scripts_are_loaded_again(scene):
 async def test_every_operation_of_a_drain_ends_once_through_a_restart(scene, server, immediate):
     held = await scene.defer("loop", "wait")
     workers = [scene.worker(slots=4, lease=SHORT_LEASE) for _ in range(2)]
+    for worker in workers:
+        await worker.says("worker started")
     await scene.sees(held, "started")
     handles = await asyncio.gather(*(scene.defer("loop") for _ in range(600)))
 
