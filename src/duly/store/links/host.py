@@ -178,7 +178,7 @@ def require_sql(store: Store, feature: str) -> SqlStore:
 def host_for(store: SqlStore, lease: float) -> Host:
     """The host that fits an open store."""
     opened: Any = store
-    if store.url.startswith("sqlite:"):
+    if opened.url.startswith("sqlite:"):
         from duly.store.links.sqlite import SqliteHost
 
         return SqliteHost(opened, lease)
