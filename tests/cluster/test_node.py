@@ -122,6 +122,12 @@ async def test_only_an_operator_reads_the_cluster_and_a_name_is_one_line(app):
         Cluster(app).node(name="a\nb")
 
 
+def test_a_malformed_etcd_setting_is_refused_before_anything_starts(monkeypatch):
+    monkeypatch.setenv("DULY_ETCD", "ftp://etcd")
+    with pytest.raises(duly.Misuse, match="DULY_ETCD"):
+        Cluster(duly.App()).node()
+
+
 async def test_the_command_shows_a_served_node(sqlite_backend, tmp_path):
     with Processes(tmp_path) as processes:
 

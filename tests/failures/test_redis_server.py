@@ -102,6 +102,8 @@ async def test_demoted_primary_refuses_work_until_it_is_promoted(scene):
         scene.backend.client.replicaof("127.0.0.1", primary.port)
         with pytest.raises(duly.StoreUnavailable, match="replica"):
             await asyncio.wait_for(scene.defer("loop"), PATIENCE)
+        with pytest.raises(duly.StoreUnavailable, match="replica"):  # as `/ready` asks
+            await (await scene.app.session()).check_writable()
         scene.backend.client.replicaof("NO", "ONE")
 
     after = await scene.defer("loop")
@@ -116,6 +118,15 @@ async def test_server_that_may_evict_is_refused(backend):
         async with duly.App(backend.url) as app:
             await app.search()
     assert backend.keys() == []
+
+
+async def test_server_that_comes_back_evicting_is_refused(backend, server):
+    async with duly.App(backend.url) as app:
+        await app.search()
+        server.config["maxmemory_policy"] = "allkeys-lru"
+        server.restart()
+        with pytest.raises(duly.StoreUnavailable, match="noeviction"):
+            await app.search()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+from duly.cluster import etcd_setting
 from duly.cluster.by_store import StoreCoordinator
 from duly.cluster.planning import plan
 from duly.cluster.port import (
@@ -41,12 +42,16 @@ _LEAVE_SECONDS = 2
 
 def coordinator_for(session: Session) -> Coordinator:
     """etcd if `DULY_ETCD` names it, and else the store."""
-    if not (setting := os.environ.get("DULY_ETCD", "").strip()):
+    if not (setting := _etcd()):
         return StoreCoordinator(session.store, _lease(session))
     from duly.cluster.etcd import EtcdCoordinator
 
     namespace = hashlib.blake2b(key=session.store.hash_key, digest_size=8, person=b"cluster")
     return EtcdCoordinator(setting, namespace.hexdigest(), _lease(session))
+
+
+def _etcd() -> str:
+    return os.environ.get("DULY_ETCD", "").strip()
 
 
 def _lease(session: Session) -> float:
@@ -61,6 +66,8 @@ class Node:
     ) -> None:
         if name is not None and not (0 < len(name) <= MAX_NAME and name.isprintable()):
             raise Misuse(f"a node's name must be 1 to {MAX_NAME} printable characters")
+        if setting := _etcd():
+            etcd_setting.parse(setting)  # a mistake is told before any worker starts
         self._app = app
         self._worker = worker
         self._queues = {op.name: op.queue for op in worker.operations.values()} if worker else {}

@@ -31,12 +31,14 @@ class Cluster:
         node: Node | None = self._app.features.get(Node)
         coordinator = coordinator_for(session)
         try:
-            return report(coordinator.name, await coordinator.view())
+            status = report(coordinator.name, await coordinator.view())
         except CoordinatorUnavailable as error:
-            await session.store.now()  # a store that is down is no mere degradation
-            return report(coordinator.name, node.view if node else View(), str(error))
+            status = report(coordinator.name, node.view if node else View(), str(error))
         finally:
             await coordinator.close()
+        if status.degraded or not status.nodes:
+            await session.check_writable()  # which would be the graver cause of either
+        return status
 
     @property
     def degraded(self) -> str | None:

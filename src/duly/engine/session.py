@@ -12,7 +12,7 @@ from duly.engine.heartbeat import Heartbeat
 from duly.model.states import WAITING
 from duly.model.time import SECOND
 from duly.store.links import Host, host_for, require_sql
-from duly.store.port import Admission, Hint, Refusal, Settlement, Store
+from duly.store.port import Admission, Document, Hint, Refusal, Settlement, Store
 
 T = TypeVar("T")
 
@@ -87,6 +87,10 @@ class Session:
         self._late_hints.discard(late)
         if not self.closing.is_set():
             self.hint(late[1])
+
+    async def check_writable(self) -> None:
+        """Raise unless the store takes writes. No document has this version, so none is written."""
+        await self.store.write_document(Document("probe", "probe", "", version=1))
 
     async def let_unwind(self) -> None:
         """Give interrupted handlers a moment for their clean-up."""

@@ -1,4 +1,4 @@
-"""`/health` says that the process answers, and `/ready` that its store does."""
+"""`/health` says that the process answers, and `/ready` that its store takes writes."""
 
 import asyncio
 
@@ -20,7 +20,7 @@ async def _health(call: Call) -> Response:
 async def _ready(call: Call) -> Response:
     try:
         async with asyncio.timeout(READY_SECONDS):
-            await (await call.app.session()).store.now()
+            await (await call.app.session()).check_writable()
     except TimeoutError:
         raise StoreUnavailable(f"the store did not answer within {READY_SECONDS} s") from None
     return JSONResponse({"status": "degraded" if Cluster(call.app).degraded else "ok"})
@@ -36,7 +36,7 @@ ENDPOINTS = [
     Endpoint(
         Route("GET", "/ready"),
         _ready,
-        describe("ready", "Whether the store answers", {200: ref("Health")}),
+        describe("ready", "Whether the store takes writes", {200: ref("Health")}),
         public=True,
     ),
 ]

@@ -23,7 +23,7 @@ def check_server(info: str, label: str) -> None:
         )
     # No key of Duly's has an expiry, so the volatile policies leave them alone.
     if policy.startswith("allkeys"):
-        raise StoreError(
+        raise StoreUnavailable(
             f"{label} has maxmemory-policy {policy}, which deletes operations when memory is "
             "short; set maxmemory-policy noeviction"
         )

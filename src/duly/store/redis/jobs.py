@@ -12,7 +12,6 @@ from redis import exceptions
 from duly.model.errors import StoreError
 from duly.store.redis.address import Address
 from duly.store.redis.errors import DRIVER_ERRORS, explain
-from duly.store.redis.fitness import check_server
 from duly.store.redis.pool import Pool
 from duly.store.redis.scripts import script
 from duly.store.sql.schema import check_version
@@ -101,7 +100,6 @@ class Jobs:
     async def _open(self) -> None:
         """A store that has vanished is made again with its hash key, so keys still match."""
         label = self.address.label
-        check_server((await self.pool.send("INFO")).decode(errors="replace"), label)
         version, key = await self.pool.send("HMGET", self._meta, "version", "hash_key")
         if version is None and self._create:
             if self.hash_key:

@@ -9,6 +9,7 @@ from redis.asyncio import Connection
 
 from duly.model.errors import StoreUnavailable
 from duly.store.redis.address import Address
+from duly.store.redis.fitness import check_server
 
 CALL_SECONDS = 5
 _SIZE = 8
@@ -76,7 +77,19 @@ class Pool:
                 if not await connection.can_read():
                     return connection
             await connection.disconnect(nowait=True)
-        return self._address.connection()
+        return await self._connect()
+
+    async def _connect(self) -> Connection:
+        """Each connection checks the server, which may have come back with other settings."""
+        connection = self._address.connection()
+        try:
+            await connection.send_command("INFO")
+            info = await connection.read_response()
+            check_server(info.decode(errors="replace"), self._address.label)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        return connection
 
     async def _forget(self) -> None:
         while self._idle:
