@@ -1,0 +1,228 @@
+"""Runs one actor: its mailbox, its turns and its end. An idle one holds no task and no queue."""
+
+import asyncio
+import contextvars
+import traceback
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from duly.actors.actor import Actor
+from duly.actors.errors import ActorStopped, MailboxFull
+from duly.actors.losses import log
+from duly.actors.replies import Asks, Reply
+from duly.actors.supervision import Supervisor
+from duly.model.errors import Misuse
+
+M = TypeVar("M")
+R = TypeVar("R")
+
+CLEAN_UP = 1  # seconds for a cancelled handler to unwind
+
+
+@dataclass(slots=True)
+class Stage:
+    """What the actors of one system share."""
+
+    asks: Asks
+    cells: "set[Cell[Any, Any]]" = field(default_factory=set)
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Run(Generic[M, R]):
+    """What an actor holds only while it has work."""
+
+    task: asyncio.Task[None]
+    mailbox: deque[tuple[M, Reply[R] | None]] = field(default_factory=deque)
+    senders: OrderedDict[asyncio.Future[None], M] = field(default_factory=OrderedDict)
+    reply: Reply[R] | None = None
+    reply_taken: bool = False
+
+
+class Cell(Generic[M, R]):
+    """The part of an actor that outlives a restart."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        factory: Callable[[], Actor[M, R]],
+        name: str | None,
+        capacity: int,
+        supervisor: Supervisor,
+    ) -> None:
+        self._stage = stage
+        self._asks = stage.asks
+        self._factory = factory
+        self._capacity = capacity
+        self._supervisor = supervisor
+        self._run: Run[M, R] | None = None
+        self._actor = self._create()
+        self.name = name or type(self._actor).__name__
+        self.stopped = False
+        stage.cells.add(self)
+
+    def tell(self, message: M) -> None:
+        self._asks.check_loop()
+        if self.stopped:
+            self._asks.losses.count_dead_letter(self.name)
+        else:
+            self._room().append((message, None))
+
+    def ask(self, message: M, timeout: float) -> asyncio.Future[R]:
+        self._asks.check_loop()
+        if self.stopped:
+            future = self._asks.loop.create_future()
+            future.set_exception(self._dead_letter())
+            return future
+        mailbox = self._room()
+        future = self._asks.open(self.name, timeout)
+        mailbox.append((message, Reply(self._asks, self.name, future)))
+        return future
+
+    async def send(self, message: M) -> None:
+        self._asks.check_loop()
+        if self.stopped:
+            raise self._dead_letter()
+        run = self._run
+        # An actor that waited for room in its own mailbox would wait for ever.
+        if run is None or len(run.mailbox) < self._capacity or run.task is asyncio.current_task():
+            self.tell(message)
+            return
+        taken = self._asks.loop.create_future()
+        run.senders[taken] = message
+        try:
+            await taken
+        finally:
+            run.senders.pop(taken, None)
+
+    def take_reply(self) -> Reply[R]:
+        run = self._run
+        if run is None or run.task is not asyncio.current_task():
+            raise Misuse(
+                "reply_to belongs to the message being handled; "
+                "read it in receive itself, and hand it to the task or callback"
+            )
+        run.reply_taken = True
+        return run.reply or Reply(self._asks, self.name, None)
+
+    async def stop(self, grace: float) -> None:
+        self._asks.check_loop()
+        self.stopped = True
+        others = {self._run.task} - {asyncio.current_task()} if self._run else set()
+        try:
+            await wait_for_all(others, grace)
+        finally:
+            self.halt()
+        await wait_for_all(others, CLEAN_UP)
+
+    def halt(self) -> None:
+        """Stop now: drop the mailbox, and cancel the handler unless it is the caller."""
+        self.stopped = True
+        self._stage.cells.discard(self)
+        run = self._run
+        if run is None:
+            return
+        if run.task is not asyncio.current_task():
+            self._run = None
+            run.task.cancel()
+            _fail(run.reply, self._stopped_error())
+        while run.mailbox:
+            _fail(run.mailbox.popleft()[1], self._dead_letter())
+        for taken in run.senders:
+            if not taken.done():
+                taken.set_exception(self._dead_letter())
+
+    def _room(self) -> deque[tuple[M, Reply[R] | None]]:
+        """Wake the actor, and return its mailbox if one more message fits."""
+        if self._run is None:
+            # An empty context, or the first sender's variables would apply to everyone's messages.
+            task = self._asks.loop.create_task(self._work(), context=contextvars.Context())
+            self._stage.tasks.add(task)
+            task.add_done_callback(self._ended)
+            self._run = Run(task)
+        elif len(self._run.mailbox) >= self._capacity:
+            raise MailboxFull(
+                f"actor {self.name!r} has {self._capacity:,} messages waiting; try again later, "
+                "wait for room with `await ref.send(...)`, or spawn it with a larger mailbox"
+            )
+        return self._run.mailbox
+
+    async def _work(self) -> None:
+        while (run := self._run) and run.mailbox:
+            message, reply = run.mailbox.popleft()
+            run.reply, run.reply_taken = reply, False
+            while run.senders and len(run.mailbox) < self._capacity:
+                taken, waiting = run.senders.popitem(last=False)
+                if not taken.done():
+                    run.mailbox.append((waiting, None))
+                    taken.set_result(None)
+            try:
+                answer: Any = await self._actor.receive(message)
+            except asyncio.CancelledError as cancel:
+                if run.task.cancelling():
+                    raise
+                # Passed on as it is, it would look to the asker like its own cancellation.
+                error = RuntimeError(f"actor {self.name!r} awaited something that was cancelled")
+                self._supervise(error.with_traceback(cancel.__traceback__), reply)
+            except Exception as error:
+                self._supervise(error, reply)
+            else:
+                if reply is not None and (answer is not None or not run.reply_taken):
+                    reply.tell(answer)
+            run.reply = None
+            # A turn is one message. It also lets an asker ask again before this task is given up.
+            await asyncio.sleep(0)
+        self._run = None
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._stage.tasks.discard(task)
+        if self._run is not None and self._run.task is task:  # ended from outside, in mid-run
+            self.halt()
+
+    def _supervise(self, error: Exception, reply: Reply[R] | None) -> None:
+        decision = "stop" if self._run is None else self._supervisor.decide(self._asks.loop.time())
+        if decision != "resume" or reply is None or not reply.waiting:
+            self._log(error, decision)
+        if reply is not None:
+            reply.fail(error)
+        if decision == "restart":
+            try:
+                self._actor = self._create()
+            except Exception as failure:
+                decision = "stop"
+                self._log(failure, decision)
+        if decision == "stop":
+            self.halt()
+
+    def _create(self) -> Actor[M, R]:
+        actor = self._factory()
+        if not isinstance(actor, Actor) or actor._duly_cell is not None:
+            raise Misuse("spawn takes a subclass of Actor, or a function that makes a new actor")
+        actor._duly_cell = self
+        return actor
+
+    def _log(self, error: Exception, decision: str) -> None:
+        # An exception's text often quotes the message, so only its type and place are logged.
+        place = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        kind = type(error).__name__
+        log.error("actor %r raised %s, and will %s\n%s", self.name, kind, decision, place)
+
+    def _dead_letter(self) -> ActorStopped:
+        self._asks.losses.count_dead_letter(self.name)
+        return self._stopped_error()
+
+    def _stopped_error(self) -> ActorStopped:
+        return ActorStopped(f"actor {self.name!r} has stopped; spawn a new one")
+
+
+async def wait_for_all(tasks: Collection[asyncio.Task[None]], timeout: float) -> None:
+    """Wait until the tasks, if any, have ended or the time is up."""
+    if tasks:
+        await asyncio.wait(tasks, timeout=timeout)
+
+
+def _fail(reply: Reply[Any] | None, error: ActorStopped) -> None:
+    if reply is not None and reply.waiting:
+        reply.fail(error)

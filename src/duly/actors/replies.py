@@ -1,0 +1,112 @@
+"""Ends every ask exactly once: by an answer, its timeout, a cancel or a shutdown."""
+
+import asyncio
+from typing import Any, Generic, TypeVar
+
+from duly.actors.errors import ActorStopped, AskTimeout
+from duly.actors.losses import Losses
+from duly.model.errors import Misuse
+
+R = TypeVar("R")
+
+# Most asks are answered sooner than this, and so never pay for a timer of their own.
+TIMER_DELAY = 0.01
+
+
+class Reply(Generic[R]):
+    """The way back to one asker. Keep it, or pass it to another actor; the first answer wins."""
+
+    __slots__ = ("_actor", "_asks", "_future")
+
+    def __init__(self, asks: "Asks", actor: str, future: "asyncio.Future[R] | None") -> None:
+        self._asks = asks
+        self._actor = actor
+        self._future = future
+
+    @property
+    def waiting(self) -> bool:
+        """Whether anybody still waits for the answer. Never, for a message that was only told."""
+        return self._future is not None and not self._future.done()
+
+    def tell(self, answer: R) -> None:
+        """Answer the ask."""
+        if future := self._claim():
+            future.set_result(answer)
+
+    def fail(self, error: Exception) -> None:
+        """Raise `error` in the asker."""
+        if future := self._claim():
+            future.set_exception(error)
+
+    def _claim(self) -> "asyncio.Future[R] | None":
+        future = self._future
+        if future is None:
+            return None
+        self._asks.check_loop()
+        if future.done():
+            self._asks.losses.count_late_reply(self._actor)
+            return None
+        self._asks.young.pop(future, None)
+        return future
+
+
+class Asks:
+    """The unanswered asks of one system."""
+
+    def __init__(self, losses: Losses) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.losses = losses
+        self.young: dict[asyncio.Future[Any], tuple[str, float, float]] = {}
+        self._timers: dict[asyncio.Future[Any], asyncio.TimerHandle] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+
+    def check_loop(self) -> None:
+        """Refuse a call from another thread or loop, which would race with the actors."""
+        if asyncio._get_running_loop() is not self.loop:
+            raise Misuse(
+                "an actor is used only on the event loop that spawned it; "
+                "from a thread, go through loop.call_soon_threadsafe"
+            )
+
+    def open(self, actor: str, timeout: float) -> "asyncio.Future[Any]":
+        """Return a future that fails unless it is answered within `timeout` seconds."""
+        future = self.loop.create_future()
+        deadline = self.loop.time() + timeout
+        if timeout <= TIMER_DELAY:
+            self._arm(future, actor, timeout, deadline)
+            return future
+        self.young[future] = (actor, timeout, deadline)
+        if self._sweep is None:
+            self._sweep = self.loop.call_later(TIMER_DELAY, self._arm_young)
+        return future
+
+    def close(self) -> None:
+        """Fail every ask that is still open."""
+        if self._sweep is not None:
+            self._sweep.cancel()
+        for future in [*self.young, *self._timers]:
+            if not future.done():
+                future.set_exception(ActorStopped("the actor system closed before an answer came"))
+        self.young.clear()
+
+    def _arm_young(self) -> None:
+        young, self.young, self._sweep = self.young, {}, None
+        for future, terms in young.items():
+            self._arm(future, *terms)
+
+    def _arm(self, future: "asyncio.Future[Any]", actor: str, timeout: float, at: float) -> None:
+        self._timers[future] = self.loop.call_at(at, _expire, future, actor, timeout)
+        future.add_done_callback(self._disarm)
+
+    def _disarm(self, future: "asyncio.Future[Any]") -> None:
+        self._timers.pop(future).cancel()
+
+
+def _expire(future: "asyncio.Future[Any]", actor: str, timeout: float) -> None:
+    if not future.done():
+        future.set_exception(
+            AskTimeout(
+                f"actor {actor!r} did not answer within {timeout:g} s, and may still handle the "
+                "message; allow a longer timeout, or check that a kept reply_to is answered"
+            )
+        )
