@@ -1,0 +1,223 @@
+"""The one mergeable structure, of which each type is a view: the standing writes and their context.
+
+A write that is in the context and does not stand was removed, so a removal needs no tombstone.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any, TypeAlias
+
+from duly.crdt.context import Context, Dot
+from duly.model.errors import Misuse
+
+Path: TypeAlias = tuple[str, ...]
+Write: TypeAlias = tuple[Path, str]
+Clock: TypeAlias = Callable[[], float]
+
+MAX_BYTES = 16 * 2**20
+MAX_WRITERS = 1024
+KEPT_WRITERS = 768
+# A writer renews its name once it is not among this many newest, so the floor stays far below it.
+YOUNG_WRITERS = 256
+_BIRTH_DIGITS = 14
+_serial = itertools.count()
+
+
+class Dots:
+    """Writes by dot, indexed by path."""
+
+    def __init__(self, node: str, clock: Clock) -> None:
+        self.node, self.clock = node, clock
+        self.seen = Context()
+        self.standing: dict[str, dict[int, Write]] = {}
+        self._tree: dict[Any, Any] = {}  # a branch maps steps to subtrees, and a leaf dots to texts
+        self._touched = Context()
+        self._writer, self._number, self._writers_met = "", 0, 0
+        self._bytes = self._hash = 0
+        self._digest: str | None = None
+        self._undo: list[tuple[Dot, Write | None]] | None = None
+
+    def at(self, path: Path) -> dict[Any, Any]:
+        tree = self._tree
+        for step in path:
+            tree = tree.get(step, {})
+        return tree
+
+    def under(self, path: Path) -> list[Dot]:
+        return list(_leaves(self.at(path)))
+
+    def writer(self) -> str:
+        """The name to write under. Names sort by age, and no two objects share one."""
+        runs = self.seen.runs
+        if self._writer > self.seen.floor and self._writers_met == len(runs):
+            return self._writer
+        writers = sorted(runs)
+        if len(writers) > MAX_WRITERS:
+            self.seen.raise_floor(writers[-KEPT_WRITERS])
+            self._touched.raise_floor(self.seen.floor)
+            self._digest = None
+        old = writers[-YOUNG_WRITERS - 1] if len(writers) > YOUNG_WRITERS else self.seen.floor
+        if self._writer <= old:
+            birth = max(self.now(), int(old[:_BIRTH_DIGITS] or "0", 16) + 1)
+            self._writer, self._number = f"{birth:0{_BIRTH_DIGITS}x}.{self.node}.{next(_serial)}", 0
+        self._writers_met = len(self.seen.runs)
+        return self._writer
+
+    def now(self) -> int:
+        return int(self.clock() * 1_000_000)
+
+    def write(self, path: Path, text: str, replacing: list[Dot]) -> None:
+        growth = _size((path, text)) - sum(_size(self.standing[w][n]) for w, n in replacing)
+        if growth > 0 and self._bytes + growth > MAX_BYTES:
+            raise Misuse(
+                "a replicated value holds at most 16 MiB; remove some, or use several keys"
+            )
+        writer = self.writer()
+        self.remove(replacing)
+        self._number += 1
+        self.seen.add(writer, self._number, self._number)
+        self._touched.add(writer, self._number, self._number)
+        self.place((writer, self._number), (path, text))
+
+    def remove(self, dots: Iterable[Dot]) -> None:
+        for writer, number in dots:
+            self._touched.add(writer, number, number)
+            self._drop((writer, number))
+
+    def clear(self, path: Path) -> None:
+        dots = self.under(path)
+        self.remove(dots)
+        if dots and not path:
+            # The delta then also stops the late arrival of writes that had been replaced.
+            self._touched.merge(self.seen)
+
+    def merge(self, other: "Dots") -> bool:
+        removed = [
+            (w, n) for w, n in self._within(other.seen) if n not in other.standing.get(w, ())
+        ]
+        for dot in removed:
+            self._drop(dot)
+        for writer, writes in other.standing.items():
+            for number, write in writes.items():
+                if (writer, number) not in self.seen:
+                    self.place((writer, number), write)
+        changed = self.seen.merge(other.seen) or bool(removed)
+        if changed:
+            self._digest = None
+        return changed
+
+    def take_delta(self) -> "Dots | None":
+        touched, self._touched = self._touched, Context()
+        return self._part(touched, self._within(touched), ()) if touched else None
+
+    def copy(self, path: Path) -> "Dots":
+        return self._part(self.seen.copy(), self.under(path), path)
+
+    def digest(self) -> str:
+        if self._digest is None:
+            state = (self._hash, self.seen.floor, sorted(self.seen.runs.items()))
+            self._digest = _hashed(state).hex()
+        return self._digest
+
+    @contextmanager
+    def atomically(self) -> Iterator[None]:
+        """Take back the block's writes and removals if it raises."""
+        outer, touched = self._undo, self._touched
+        undo: list[tuple[Dot, Write | None]] = []
+        self._undo, self._touched = undo, Context()
+        try:
+            yield
+        except BaseException:
+            self._undo = None
+            for dot, write in reversed(undo):
+                if write is None:
+                    self._drop(dot)
+                else:
+                    self.place(dot, write)
+            raise
+        else:
+            touched.merge(self._touched)
+            if outer is not None:
+                outer.extend(undo)
+        finally:
+            self._undo, self._touched = outer, touched
+
+    @property
+    def busy(self) -> bool:
+        return self._undo is not None
+
+    @property
+    def touched(self) -> bool:
+        """Whether the current `atomically` block has changed anything."""
+        return bool(self._undo)
+
+    def place(self, dot: Dot, write: Write) -> None:
+        self.standing.setdefault(dot[0], {})[dot[1]] = write
+        tree = self._tree
+        for step in write[0]:
+            tree = tree.setdefault(step, {})
+        tree[dot] = write[1]
+        self._account(dot, write, 1)
+
+    def _drop(self, dot: Dot) -> None:
+        write = self.standing[dot[0]][dot[1]]
+        _pluck(self.standing, dot)
+        _pluck(self._tree, (*write[0], dot))
+        self._account(dot, write, -1)
+
+    def _account(self, dot: Dot, write: Write, sign: int) -> None:
+        self._bytes += sign * _size(write)
+        self._hash ^= int.from_bytes(_hashed((dot, write)))
+        self._digest = None
+        if self._undo is not None:
+            self._undo.append((dot, write if sign < 0 else None))
+
+    def _within(self, context: Context) -> Iterator[Dot]:
+        """The standing dots that are in `context`, found by walking the smaller of the two."""
+        if context.floor:
+            for writer, writes in self.standing.items():
+                if writer < context.floor:
+                    yield from ((writer, number) for number in writes)
+        for writer, runs in context.runs.items():
+            writes = self.standing.get(writer, {})
+            if sum(last - first + 1 for first, last in runs) < len(writes):
+                for first, last in runs:
+                    yield from ((writer, n) for n in range(first, last + 1) if n in writes)
+            else:
+                yield from ((writer, n) for n in writes if (writer, n) in context)
+
+    def _part(self, seen: Context, dots: Iterable[Dot], root: Path) -> "Dots":
+        part = Dots(self.node, self.clock)
+        part.seen = seen
+        for dot in dots:
+            path, text = self.standing[dot[0]][dot[1]]
+            part.place(dot, (path[len(root) :], text))
+        return part
+
+
+def _leaves(tree: dict[Any, Any]) -> Iterator[Dot]:
+    for step, below in tree.items():
+        if isinstance(below, dict):
+            yield from _leaves(below)
+        else:
+            yield step
+
+
+def _pluck(tree: dict[Any, Any], steps: tuple[Any, ...]) -> None:
+    """Delete a leaf, and the branches that this empties."""
+    if len(steps) > 1:
+        _pluck(tree[steps[0]], steps[1:])
+        if tree[steps[0]]:
+            return
+    del tree[steps[0]]
+
+
+def _size(write: Write) -> int:
+    return 32 + len(write[1]) + sum(len(step.encode()) for step in write[0])
+
+
+def _hashed(value: object) -> bytes:
+    # `ascii`, since what `repr` escapes differs between versions of Python.
+    return blake2b(ascii(value).encode(), digest_size=16).digest()
