@@ -91,7 +91,9 @@ def serve(
             rpc = None
             if grpc_server and grpc_port is not None:
                 rpc = grpc_server(app, sock.getsockname()[0], grpc_port)
-            node = Cluster(app).node(None if no_worker else runner, name=name, address=_url(sock))
+            node = Cluster(app).node(
+                None if no_worker else runner, name=name, address=_url(sock), host=host
+            )
             if not no_worker:
                 await stack.enter_async_context(_working(runner))
             await stack.enter_async_context(node)

@@ -14,6 +14,7 @@ from typing import Self
 
 from duly.cluster import etcd_setting
 from duly.cluster.by_store import StoreCoordinator
+from duly.cluster.companion import Companion, Expected
 from duly.cluster.planning import plan
 from duly.cluster.port import (
     Assignment,
@@ -62,7 +63,12 @@ class Node:
     """This process as a member of the cluster, inside `async with`. Made by `Cluster.node`."""
 
     def __init__(
-        self, app: App, worker: Worker | None, name: str | None, address: str | None
+        self,
+        app: App,
+        worker: Worker | None,
+        name: str | None,
+        address: str | None,
+        host: str | None,
     ) -> None:
         if name is not None and not (0 < len(name) <= MAX_NAME and name.isprintable()):
             raise Misuse(f"a node's name must be 1 to {MAX_NAME} printable characters")
@@ -81,10 +87,16 @@ class Node:
         self.view = View()
         self.degraded: str | None = None
         self._followed: Assignment | None = None
+        self._host = host
+        self._companion: Companion | None = None
+        self._told: dict[str, Member] = {}
+        self._settled_at = 0.0
+        app.features[Expected] = self
 
     async def __aenter__(self) -> Self:
         """Join in the background: a coordinator that is down keeps no node from starting."""
         session = await self._app.session()
+        await self._accompany()
         self._coordinator = coordinator_for(session)
         self._interval = _lease(session) / _RENEWALS
         self._task = asyncio.create_task(self._run(), context=contextvars.Context())
@@ -95,7 +107,12 @@ class Node:
         """Hand the partitions over. If that fails, the lease runs out instead."""
         if self._app.features.get(Node) is self:
             del self._app.features[Node]
+        if self._app.features.get(Expected) is self:
+            del self._app.features[Expected]
         self._task.cancel()
+        if companion := self._companion:
+            self._companion = None
+            companion.part()
         self._follow(None)
         try:
             with contextlib.suppress(CoordinatorUnavailable, TimeoutError):
@@ -120,7 +137,13 @@ class Node:
             else:
                 await self._coordinator.changed(max(renew_at - time.monotonic(), 0))
 
+    async def _accompany(self) -> None:
+        if not self._companion and (companion := self._app.features.get(Companion)):
+            endpoint = await companion.join(self.member.id, self._host)
+            self.member, self._companion = replace(self.member, endpoint=endpoint), companion
+
     async def _renew(self) -> None:
+        await self._accompany()  # a feature may be attached while the node runs
         wheel = len(self._worker.timers.wheel) if self._worker else 0
         self.member = await self._coordinator.register(replace(self.member, wheel=wheel))
 
@@ -133,9 +156,18 @@ class Node:
             view = await self._publish(view, view.members)
         if self.degraded:
             log.warning("the coordinator is back")
+            self._settled_at = time.monotonic() + self._interval * _RENEWALS
         self.view, self.degraded = view, None
+        self._tell(view)
         present = any(member.id == self.member.id for member in view.members)
         self._follow(view.assignment if present else None)
+
+    def _tell(self, view: View) -> None:
+        """An outage lapses every lease, so the others get the time of one to come back."""
+        kept = self._told if time.monotonic() < self._settled_at else {}
+        self._told = kept | {m.id: m for m in view.members if m.id != self.member.id}
+        if self._companion:
+            self._companion.see(list(self._told.values()))
 
     async def _publish(self, view: View, members: Sequence[Member]) -> View:
         before = view.assignment

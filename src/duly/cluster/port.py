@@ -21,7 +21,10 @@ class CoordinatorUnavailable(DulyError):
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """One run of one process. `worker_id` is the coordinator's to give; `wheel` counts timers."""
+    """One run of one process. `worker_id` is the coordinator's to give; `wheel` counts timers.
+
+    `address` is for people, and `endpoint` is where other nodes reach its companion, if it has one.
+    """
 
     id: str
     name: str
@@ -30,6 +33,7 @@ class Member:
     started_at: int = 0
     worker_id: int = 0
     wheel: int = 0
+    endpoint: str | None = None
 
 
 class Seats(NamedTuple):

@@ -16,13 +16,19 @@ class Cluster:
         self._app = app
 
     def node(
-        self, worker: Worker | None = None, *, name: str | None = None, address: str | None = None
+        self,
+        worker: Worker | None = None,
+        *,
+        name: str | None = None,
+        address: str | None = None,
+        host: str | None = None,
     ) -> Node:
         """Return a node to run with `async with`, which takes its share of `worker`'s timers.
 
         `name` and `address` are for people; the name is the host and process ID by default.
+        `host` is where it listens for other nodes if the app replicates data; loopback by default.
         """
-        return Node(self._app, worker, name, address)
+        return Node(self._app, worker, name, address, host)
 
     async def status(self, *, caller: Caller | str | None = None) -> ClusterStatus:
         """Read the nodes and partitions. With the coordinator down, give the last that is known."""

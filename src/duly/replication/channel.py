@@ -1,0 +1,90 @@
+"""A connection between two nodes, on which every frame proves that its sender has the key.
+
+Each end sends a fresh nonce. The connection's own key is made of the cluster's, both nonces and the
+ID of the node that listens, and each frame is signed with its direction and its number. So a
+recorded frame is worthless on any other connection, in any other place, or from any other node.
+A frame's length has a signature of its own, so that no stranger makes a node wait for a large body.
+"""
+
+import asyncio
+import hashlib
+import hmac
+import itertools
+import secrets
+from typing import Self
+
+MAX_FRAME = 64 * 2**20
+_GREETING = b"duly-gossip/1\n"
+_NONCE = _TAG = 16
+_LENGTH = 4
+
+
+class Refused(Exception):
+    """What arrived cannot be accepted. The message never quotes it."""
+
+
+def gossip_key(hash_key: bytes) -> bytes:
+    """The key of the nodes that share a store. It tells nothing of the store's own."""
+    return hmac.digest(hash_key, b"gossip", hashlib.sha256)
+
+
+class Channel:
+    """Frames in both directions."""
+
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, key: bytes, dialled: bool
+    ) -> None:
+        self._reader, self._writer, self._key = reader, writer, key
+        self._outward = itertools.count(int(dialled), 2)
+        self._inward = itertools.count(int(not dialled), 2)
+
+    @classmethod
+    async def open(
+        cls,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        key: bytes,
+        listener_id: str,
+        *,
+        dialled: bool,
+    ) -> Self:
+        """Return once the other end has proved itself, with an empty frame."""
+        ours = secrets.token_bytes(_NONCE)
+        writer.write(_GREETING + ours)
+        if await reader.readexactly(len(_GREETING)) != _GREETING:
+            raise Refused("it does not speak this version of Duly's gossip")
+        theirs = await reader.readexactly(_NONCE)
+        nonces = ours + theirs if dialled else theirs + ours
+        own_key = hmac.digest(key, nonces + listener_id.encode(), hashlib.sha256)
+        channel = cls(reader, writer, own_key, dialled)
+        if dialled:
+            channel.send(b"")
+        await channel.receive()
+        if not dialled:
+            channel.send(b"")
+        return channel
+
+    def send(self, body: bytes) -> int:
+        """Hand a frame to the transport without waiting, and return its size."""
+        number, length = next(self._outward), len(body).to_bytes(_LENGTH)
+        frame = length + self._tag(number, b"L", length) + body + self._tag(number, b"B", body)
+        self._writer.write(frame)
+        return len(frame)
+
+    async def receive(self) -> bytes:
+        """Return the body of the next frame."""
+        number = next(self._inward)
+        length = await self._signed(number, b"L", _LENGTH)
+        if int.from_bytes(length) > MAX_FRAME:
+            raise Refused(f"its message is over {MAX_FRAME >> 20} MiB")
+        return await self._signed(number, b"B", int.from_bytes(length))
+
+    async def _signed(self, number: int, part: bytes, size: int) -> bytes:
+        data = await self._reader.readexactly(size + _TAG)
+        content = data[:size]
+        if not hmac.compare_digest(data[size:], self._tag(number, part, content)):
+            raise Refused("its message is not signed for this node with this store's key")
+        return content
+
+    def _tag(self, number: int, part: bytes, content: bytes) -> bytes:
+        return hmac.digest(self._key, number.to_bytes(8) + part + content, hashlib.sha256)[:_TAG]

@@ -1,0 +1,144 @@
+"""The actor that holds a node's replica. It queues what must be sent, and waits for nobody."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from duly.actors import Actor
+from duly.crdt import Crdt, ORMap
+from duly.model.errors import Misuse
+from duly.replication.messages import Compare, Fetch, Push, Request, encode
+from duly.replication.quorum import Peers, Quorum
+from duly.replication.replica import Entry, Replica
+
+# Digests differ for as long as a delta is on its way, which is no reason to send a whole state.
+# So a key that has just changed is spared, but not for ever.
+_STIRRED_SECONDS = 0.25
+_SPARED_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Answered with a copy of the state."""
+
+    key: str
+    kind: type[Crdt]
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Answered with the `Quorum` that is spreading the change, or None if nothing changed."""
+
+    key: str
+    kind: type[Crdt]
+    change: Callable[[Any], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    """Answered as an `Update` is."""
+
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    """Answered with the digest that a `Fetch` of the key takes."""
+
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Summarize:
+    """Answered with one digest of all keys."""
+
+
+@dataclass(frozen=True, slots=True)
+class Differ:
+    """Answered with the keys to repair with the peer that has these digests."""
+
+    digests: dict[str, str]
+
+
+Message: TypeAlias = Read | Update | Delete | Digest | Summarize | Differ | Request
+
+
+class Keeper(Actor[Message, Any]):
+    """A peer's request is answered with the bytes of the reply."""
+
+    def __init__(self, node: str, peers: Peers, changed: Callable[[str], None]) -> None:
+        self._node, self._peers, self._announce = node, peers, changed
+        self._replica = Replica(node)
+        self._nothing = ORMap(node).digest()
+        self._summary: bytes | None = None
+        self._changed_at: dict[str, float] = {}
+        self._spared_since: dict[str, float] = {}
+
+    async def receive(self, message: Message) -> Any:
+        replica = self._replica
+        match message:
+            case Read(key, kind):
+                return self._read(key, kind)
+            case Update(key, kind, change):
+                return self._spread(key, replica.update(key, kind, change))
+            case Delete(key):
+                return self._spread(key, replica.delete(key))
+            case Digest(key):
+                return replica.entry(key).holder.digest()
+            case Summarize():
+                return self._summarize()
+            case Differ(digests):
+                return self._differ(digests)
+            case Push(key, entry):
+                if replica.absorb(key, Entry.loads(entry, self._node)):
+                    self._changed(key)
+                return b""
+            case Fetch(key, digest):
+                whole = replica.entry(key)
+                return b"" if whole.holder.digest() in (digest, self._nothing) else whole.dumps()
+            case Compare(summary):
+                return b"" if summary == self._summarize() else encode(replica.digests())
+
+    def _read(self, key: str, kind: type[Crdt]) -> Crdt:
+        if (value := self._replica.read(key)) is None:
+            return kind(self._node)
+        if not isinstance(value, kind):
+            raise Misuse(
+                f"the key {key!r} holds {type(value).__name__}, not {kind.__name__}; "
+                "read it as that, or delete it first"
+            )
+        return value
+
+    def _spread(self, key: str, delta: Entry) -> Quorum | None:
+        if delta.holder.digest() == self._nothing:
+            return None
+        self._changed(key)
+        quorum = Quorum(self._peers, encode(Push(key, delta.dumps())))
+        quorum.ask()
+        return quorum
+
+    def _changed(self, key: str) -> None:
+        self._summary = None
+        if self._peers.links:
+            self._changed_at[key] = time.monotonic()
+        self._announce(key)
+
+    def _summarize(self) -> bytes:
+        if self._summary is None:
+            digests = encode(sorted(self._replica.digests().items()))
+            self._summary = hashlib.blake2b(digests, digest_size=16).digest()
+        lately = time.monotonic() - _STIRRED_SECONDS
+        self._changed_at = {key: at for key, at in self._changed_at.items() if at > lately}
+        return self._summary
+
+    def _differ(self, digests: dict[str, str]) -> list[str]:
+        now, keys = time.monotonic(), self._replica.differing(digests)
+        since = {
+            key: self._spared_since.get(key, now)
+            for key in keys
+            if key in digests and now - self._changed_at.get(key, 0) < _STIRRED_SECONDS
+        }
+        self._spared_since = {key: at for key, at in since.items() if now - at < _SPARED_SECONDS}
+        return [key for key in keys if key not in self._spared_since]

@@ -1,0 +1,81 @@
+"""Answers the requests of peers, and refuses everyone else."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Awaitable, Callable
+
+from duly.crdt import MalformedState
+from duly.model.errors import DulyError, Misuse
+from duly.replication.channel import Channel, Refused
+from duly.replication.messages import REQUEST, Request, Traffic, decode
+
+log = logging.getLogger("duly.replication")
+
+MAX_STRANGERS = 128
+GREETING_SECONDS = 5
+
+
+def count_refusal(traffic: Traffic, error: Exception) -> None:
+    """The 1st, 2nd, 4th, 8th and so on are logged, so that no stranger fills the log."""
+    traffic.refused += 1
+    if traffic.refused.bit_count() == 1:
+        reason = error if isinstance(error, Refused) else "its key or its state is malformed"
+        log.warning("refused gossip (%d so far): %s", traffic.refused, reason)
+
+
+class Listener:
+    """A refusal ends the connection, since nothing after it can be trusted."""
+
+    def __init__(
+        self, key: bytes, node: str, answer: Callable[[Request], Awaitable[bytes]], traffic: Traffic
+    ) -> None:
+        self._key, self._node, self._answer, self._traffic = key, node, answer, traffic
+        self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+        self._strangers: dict[asyncio.StreamWriter, None] = {}  # oldest first
+
+    async def start(self, sock: socket.socket) -> None:
+        self._server = await asyncio.start_server(self._accept, sock=sock)
+
+    def close(self) -> None:
+        self._server.close()
+        for task, writer in self._connections.items():
+            writer.transport.abort()
+            task.cancel()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._strangers) >= MAX_STRANGERS:  # a peer proves itself at once, so is the newest
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.transport.abort()
+        self._strangers[writer] = None
+        # Or the connection of a machine that has vanished is kept for ever.
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        task = asyncio.create_task(self._serve(reader, writer))
+        self._connections[task] = writer
+        task.add_done_callback(self._connections.pop)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            channel = await self._greet(reader, writer)
+            while True:
+                reply = await self._answer(decode(REQUEST, await channel.receive()))
+                self._traffic.sent += channel.send(reply)
+                await writer.drain()
+        except (Refused, MalformedState, Misuse) as error:
+            count_refusal(self._traffic, error)
+        except (OSError, EOFError):
+            pass  # the peer dials again when it has something to say
+        except DulyError as error:
+            log.warning("could not answer a peer: %s", error)
+        finally:
+            writer.transport.abort()
+
+    async def _greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Channel:
+        try:
+            async with asyncio.timeout(GREETING_SECONDS):
+                return await Channel.open(reader, writer, self._key, self._node, dialled=False)
+        except (OSError, EOFError):
+            raise Refused("it did not prove itself") from None
+        finally:
+            self._strangers.pop(writer, None)
