@@ -1,8 +1,8 @@
 """Ask round trips beside Pykka, and what an idle actor weighs."""
 
 import asyncio
-import gc
-import tracemalloc
+import mmap
+from pathlib import Path
 
 import pykka
 
@@ -38,17 +38,18 @@ def pykka_rate(count: int) -> dict[str, float]:
         ref.stop()
 
 
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
 async def idle_bytes(count: int) -> float:
     """What each actor and its ref still hold after it has answered one ask."""
     async with ActorSystem() as system:
-        tracemalloc.start()
+        before = resident_bytes()
         refs = [system.spawn(Echo) for _ in range(count)]
         for start in range(0, count, 100):
             await asyncio.gather(*(ref.ask(0) for ref in refs[start : start + 100]))
-        gc.collect()
-        held, _ = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return held / count
+        return (resident_bytes() - before) / count
 
 
 def main(runs: int, scale: float) -> None:
