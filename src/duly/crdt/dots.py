@@ -60,7 +60,9 @@ class Dots:
             self._digest = None
         old = writers[-YOUNG_WRITERS - 1] if len(writers) > YOUNG_WRITERS else self.seen.floor
         if self._writer <= old:
-            birth = max(self.now(), int(old[:_BIRTH_DIGITS] or "0", 16) + 1)
+            # Under a slow clock, the new name must still sort well among the young.
+            young = writers[-YOUNG_WRITERS // 2] if len(writers) > YOUNG_WRITERS else old
+            birth = max(self.now(), int(young[:_BIRTH_DIGITS] or "0", 16) + 1)
             self._writer, self._number = f"{birth:0{_BIRTH_DIGITS}x}.{self.node}.{next(_serial)}", 0
         self._writers_met = len(self.seen.runs)
         return self._writer
