@@ -3,7 +3,18 @@
 import argparse
 import importlib
 
-SUITES = ("sqlite", "postgres", "redis", "nodes", "growth", "delivery", "audit", "actors", "soak")
+SUITES = (
+    "sqlite",
+    "postgres",
+    "redis",
+    "nodes",
+    "growth",
+    "delivery",
+    "audit",
+    "actors",
+    "replication",
+    "soak",
+)
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
