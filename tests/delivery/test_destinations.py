@@ -1,5 +1,6 @@
 import asyncio
 import time
+from typing import Literal
 
 import pytest
 
@@ -7,8 +8,9 @@ import duly
 from duly.delivery import Delivery, destinations
 from duly.delivery.destinations import DestinationExists
 from duly.delivery.http import HttpSink
+from duly.delivery.sinks import Sink
 from duly.engine.twins import run_sync
-from tests.support.waiting import until
+from duly.replication import registry, registry_copy
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 SINK = {
@@ -17,6 +19,7 @@ SINK = {
     "headers": {"X-Key": "hunter2"},
     "secret": SECRET,
 }
+MESSAGE = {"destination": "billing", "delay_seconds": 0, "payload": 1}
 MOVED = {"type": "http", "url": "https://moved.example/hook"}
 
 
@@ -90,15 +93,16 @@ async def test_a_bad_name_or_sink_is_refused_by_its_field(saved, name, sink, fie
     assert (await saved[0].list(), await saved[0].get(name)) == ([], None)
 
 
-async def test_at_the_limits_a_destination_is_refused_but_others_can_change(saved, monkeypatch):
+async def test_at_the_limits_a_destination_is_refused_but_others_can_change(app, monkeypatch):
     monkeypatch.setattr(destinations, "MAX_DESTINATIONS", 1)
     monkeypatch.setattr(destinations, "MAX_SINK_BYTES", 1000)
-    await saved[0].put("billing", SINK)
+    saved = Delivery(app).destinations
+    await saved.put("billing", SINK)
     with pytest.raises(duly.InvalidValue, match="the limit; delete some"):
-        await saved[0].put("another", SINK)
+        await saved.put("another", SINK)
     with pytest.raises(duly.InvalidValue, match="over the limit"):
-        await saved[0].put("billing", SINK | {"headers": {"X-Key": "x" * 1000}})
-    assert (await saved[0].put("billing", MOVED)).version == 2
+        await saved.put("billing", SINK | {"headers": {"X-Key": "x" * 1000}})
+    assert (await saved.put("billing", MOVED)).version == 2
 
 
 async def test_another_process_finds_a_new_name_at_once_and_a_change_soon(saved, sqlite_backend):
@@ -116,24 +120,42 @@ async def test_another_process_finds_a_new_name_at_once_and_a_change_soon(saved,
     await other.close()
 
 
-async def test_callers_share_one_read_that_outlives_any_of_them(saved, monkeypatch):
-    saved, store = saved
-    await saved.put("billing", SINK)
-    reads, gate, read = [], asyncio.Event(), store.documents
+class Kept(Sink):
+    type: Literal["kept"] = "kept"
 
-    async def held(kind, name=None):
-        reads.append(name)
-        await gate.wait()
+    async def send(self, parcel, shared):
+        return None
+
+
+async def test_sending_does_no_destination_lookup_in_the_store(app, monkeypatch):
+    monkeypatch.setattr(registry, "REPAIR_SECONDS", 600)  # a loaded machine may check late
+    delivery, store = Delivery(app, [Kept]), (await app.session()).store
+    await delivery.destinations.put("billing", Kept())
+    reads, read = [], store.documents
+
+    async def counted(kind, name=None):
+        reads.append(kind)
         return await read(kind, name)
 
-    monkeypatch.setattr(destinations, "FRESH_SECONDS", 600)
-    monkeypatch.setattr(store, "documents", held)
-    first, *others = [asyncio.create_task(saved.get("billing")) for _ in range(50)]
-    await until(lambda: reads)
-    first.cancel()
-    gate.set()
-    assert all(await asyncio.gather(*others, saved.get("billing")))
-    assert reads == ["billing"]
+    monkeypatch.setattr(store, "documents", counted)
+    async with app.worker():
+        for receipt in await delivery.submit_many([MESSAGE] * 50):
+            await app.handle(receipt.message_id).result()
+    assert reads.count("registry.destinations") == 0
+    assert await delivery.destinations.get("another") is None
+    assert reads.count("registry.destinations") == 1
+
+
+async def test_a_worker_whose_copy_lacks_the_destination_still_delivers(app, monkeypatch):
+    monkeypatch.setattr(registry_copy, "CHECK_SECONDS", 600)
+    assert await Delivery(app, [Kept]).destinations.get("billing") is None
+    async with duly.App(app.store) as other:
+        theirs = Delivery(other, [Kept])
+        await theirs.destinations.put("billing", Kept())
+        receipt = await theirs.submit(MESSAGE)
+        async with app.worker():
+            await app.handle(receipt.message_id).result()
+        assert (await theirs.query(receipt.message_id)).state == "DELIVERED"
 
 
 async def test_a_process_that_lacks_the_sink_says_so(saved, sqlite_backend):
@@ -143,18 +165,6 @@ async def test_a_process_that_lacks_the_sink_says_so(saved, sqlite_backend):
     with pytest.raises(duly.DulyError, match="register that sink"):
         await other.submit({"destination": "billing", "delay_seconds": 0, "payload": 1})
     await other.app.close()
-
-
-async def test_a_failed_read_is_not_remembered(saved, monkeypatch):
-    async def broken(kind, name=None):
-        raise duly.StoreUnavailable("it is down")
-
-    await saved[0].put("billing", SINK)
-    with monkeypatch.context() as patch:
-        patch.setattr(saved[1], "documents", broken)
-        with pytest.raises(duly.StoreUnavailable):
-            await saved[0].get("billing")
-    assert await saved[0].get("billing") == HttpSink(**SINK)
 
 
 def test_the_sync_twins_work_without_a_loop(sqlite_backend):

@@ -2,14 +2,12 @@
 
 import base64
 import json
-from functools import lru_cache
 from typing import TYPE_CHECKING
-
-from pydantic import ValidationError
 
 from duly.delivery.crowds import Crowds
 from duly.delivery.messages import Envelope, Sent
 from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered
+from duly.delivery.stored_sinks import StoredSinks
 from duly.delivery.turns import Turns
 from duly.engine.context import Context
 from duly.engine.session import Session
@@ -31,7 +29,7 @@ class Sender:
     def __init__(self, delivery: "Delivery") -> None:
         self._delivery = delivery
         self._loops: dict[Session, tuple[Shared, dict[str, Turns]]] = {}
-        self._read = lru_cache(maxsize=256)(self._read_sink)
+        self._read = StoredSinks(delivery.sinks, kept=256).read
         self._crowds = Crowds()
 
     def priority(self, value: Envelope) -> int:
@@ -66,15 +64,6 @@ class Sender:
             return sink
         message = "its destination has been deleted; add it again, and redeliver the message"
         raise Undelivered("destination.unknown", message, retry=False)
-
-    def _read_sink(self, name: str, settings: str) -> Sink:
-        if (kind := self._delivery.sinks.get(name)) is None:
-            raise Undelivered("sink.unknown", f'this worker has no sink "{name}"', retry=True)
-        try:
-            return kind.model_validate_json(settings)
-        except ValidationError:
-            message = f'its settings no longer fit the sink "{name}"'
-            raise Undelivered("sink.unreadable", message, retry=False) from None
 
     async def warm_up(self, session: Session) -> float:
         """A chore that has one step."""

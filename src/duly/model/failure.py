@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from duly.model.codec import violations
-from duly.model.errors import Error, InvalidValue
+from duly.model.errors import DulyError, Error, InvalidValue
 from duly.model.retry import AttemptTimeout
 from duly.model.scrub import MAX_TEXT, scrub
 from duly.model.signals import Fail, Reject, RetryAfter
@@ -14,6 +14,7 @@ from duly.model.signals import Fail, Reject, RetryAfter
 _MAX_CODE = 255
 _MAX_CHAIN = 8
 _MAX_FRAMES = 30
+_OVERLOAD = ("actor.mailbox_full", "actor.timeout", "replication.timeout")
 
 
 def describe(error: BaseException, secrets: Sequence[str]) -> Error:
@@ -25,7 +26,7 @@ def describe(error: BaseException, secrets: Sequence[str]) -> Error:
         return Error("attempt.retry_after", f"the handler asked for a retry in {error.delay:g} s")
     if isinstance(error, AttemptTimeout):
         return Error("attempt.timeout", str(error))
-    return Error("attempt.exception", scrub(_headline(error), secrets))
+    return Error(_overload_code(error) or "attempt.exception", scrub(_headline(error), secrets))
 
 
 def wordless(error: BaseException) -> BaseException:
@@ -42,6 +43,8 @@ def wordless(error: BaseException) -> BaseException:
         if isinstance(error, Fail)
         else type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})()
     )
+    if code := _overload_code(error):
+        bare = type(type(error).__name__, (DulyError,), {"code": code})()
     return bare.with_traceback(error.__traceback__)
 
 
@@ -67,6 +70,11 @@ def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None
         cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
         queue += [cause] if cause else []
     return scrub("\n\nwhich led to:\n\n".join(reversed(parts)), secrets)
+
+
+def _overload_code(error: BaseException) -> str | None:
+    """These keep their codes, so that a caller can tell overload from a bug."""
+    return error.code if isinstance(error, DulyError) and error.code in _OVERLOAD else None
 
 
 def _headline(error: BaseException) -> str:

@@ -1,7 +1,17 @@
 """Data in memory that is readable on every node: the replicator, and the registry on top of it."""
 
 from duly.replication.quorum import ConsistencyTimeout
-from duly.replication.registry import Registry
+from duly.replication.registry import EntryExists, Registry, RegistryFull
+from duly.replication.registry_copy import Entry, UnfitEntry
 from duly.replication.replicator import ReplicationStatus, Replicator
 
-__all__ = ["ConsistencyTimeout", "Registry", "ReplicationStatus", "Replicator"]
+__all__ = [
+    "ConsistencyTimeout",
+    "Entry",
+    "EntryExists",
+    "Registry",
+    "RegistryFull",
+    "ReplicationStatus",
+    "Replicator",
+    "UnfitEntry",
+]

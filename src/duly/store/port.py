@@ -7,6 +7,7 @@ in bounded time when the store cannot be used. Times are microseconds on the sto
 What is made once per operation is a named tuple, which costs a third of a frozen dataclass.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
@@ -212,6 +213,11 @@ class Document:
     version: int = 0
 
 
+def stamp(document: Document) -> str:
+    """Tell bodies apart, as a version cannot: that restarts when a name is deleted and added."""
+    return hashlib.sha1(document.body.encode(), usedforsecurity=False).hexdigest()  # Redis has it
+
+
 class Hint(Flag):
     """A reason to look at the store before the next poll. It may be lost, late or doubled."""
 
@@ -268,6 +274,9 @@ class Store(Feed, Records, RetentionStore, Protocol):
 
     async def documents(self, kind: str, name: str | None = None) -> list[Document]:
         """Return the documents of a kind, by name, or just the named one."""
+
+    async def document_stamps(self, kind: str) -> dict[str, str]:
+        """Return the `stamp` of each document of a kind, by name, without reading any body."""
 
     async def write_document(self, document: Document) -> bool:
         """Store a document as the next version, unless its version has moved."""

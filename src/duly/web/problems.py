@@ -8,8 +8,10 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
+from duly.actors import AskTimeout, MailboxFull
 from duly.model import errors
 from duly.model.failure import whereabouts
+from duly.replication.quorum import ConsistencyTimeout
 
 log = logging.getLogger("duly.web")
 
@@ -75,6 +77,13 @@ STATUSES: dict[type | str, int] = {
     errors.DulyError: 500,
     errors.StoreError: 503,
     Stopping: 503,
+    MailboxFull: 503,
+    AskTimeout: 504,
+    ConsistencyTimeout: 504,
+}
+# What failed an operation is known by its stored code alone, so a keyed repeat is answered alike.
+_CAUSES: dict[str, type] = {
+    cause.code: cause for cause in (MailboxFull, AskTimeout, ConsistencyTimeout)
 }
 
 
@@ -91,7 +100,8 @@ def problem(error: Exception, **members: str) -> JSONResponse:
         log.error("a request failed: %s", error)
     elif isinstance(error, errors.Forbidden) and error.anonymous:
         error = Unauthenticated(str(error))
-    keys = [error.kind] if isinstance(error, errors.Rejected) else type(error).__mro__
+    cause = _CAUSES.get(error.code, type(error))
+    keys = [error.kind] if isinstance(error, errors.Rejected) else cause.__mro__
     status = next(STATUSES[key] for key in keys if key in STATUSES)
     document: dict[str, Any] = {
         "type": "about:blank",

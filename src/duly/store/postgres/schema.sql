@@ -139,6 +139,7 @@ CREATE TABLE duly.paces (type text PRIMARY KEY, next_at bigint NOT NULL);
 CREATE TABLE duly.documents (
     kind text COLLATE "C" NOT NULL,
     name text COLLATE "C" NOT NULL,
+    stamp text NOT NULL,
     body text NOT NULL,
     version integer NOT NULL,
     PRIMARY KEY (kind, name)

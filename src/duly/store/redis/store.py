@@ -99,6 +99,15 @@ class RedisStore(RedisRetention):
             if cursor == "0":
                 return [found[each] for each in sorted(found)]
 
+    async def document_stamps(self, kind: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        cursor = "0"
+        while True:
+            cursor, fields = await self._jobs.run("document_stamps", kind, cursor, MOST_ITEMS)
+            found.update(zip(fields[::2], fields[1::2], strict=True))
+            if cursor == "0":
+                return found
+
     async def write_document(self, document: Document) -> bool:
         return bool(await self._jobs.run("write_document", document))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from duly.model.journal import Record
-from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored
+from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored, stamp
 from duly.store.sql.feed import SqlFeed
 from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
 from duly.store.sql.retention import SqlRetention
@@ -67,6 +67,9 @@ class SqlStore(SqlFeed, SqlRetention):
             rows = await self.select(f"{SQL['documents']} AND name = $2", kind, name)
         return [Document(*row) for row in rows]
 
+    async def document_stamps(self, kind: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in await self.select(SQL["document stamps"], kind)}
+
     async def write_document(self, document: Document) -> bool:
         return await self.transact(_writing(document))
 
@@ -80,5 +83,6 @@ class SqlStore(SqlFeed, SqlRetention):
 
 def _writing(document: Document) -> Script[bool]:
     sql = SQL["update document" if document.version else "insert document"]
-    rows = yield Statement(sql, (document.kind, document.name, document.body, document.version))
+    values = document.kind, document.name, document.body, document.version, stamp(document)
+    rows = yield Statement(sql, values)
     return bool(rows)

@@ -36,13 +36,16 @@ SELECT CAST(id AS text) FROM duly.pending WHERE reference = $1
 -- name: documents
 SELECT kind, name, body, version FROM duly.documents WHERE kind = $1
 
+-- name: document stamps
+SELECT name, stamp FROM duly.documents WHERE kind = $1
+
 -- name: insert document
-INSERT INTO duly.documents (kind, name, body, version) VALUES ($1, $2, $3, $4 + 1)
+INSERT INTO duly.documents (kind, name, body, version, stamp) VALUES ($1, $2, $3, $4 + 1, $5)
 ON CONFLICT DO NOTHING
 RETURNING version
 
 -- name: update document
-UPDATE duly.documents SET body = $3, version = version + 1
+UPDATE duly.documents SET body = $3, version = version + 1, stamp = $5
 WHERE kind = $1 AND name = $2 AND version = $4
 RETURNING version
 

@@ -133,6 +133,7 @@ CREATE TABLE duly_paces (type TEXT PRIMARY KEY, next_at INTEGER NOT NULL) WITHOU
 CREATE TABLE duly_documents (
     kind TEXT NOT NULL,
     name TEXT NOT NULL,
+    stamp TEXT NOT NULL, -- before the body, so that reading it reads no overflow page
     body TEXT NOT NULL,
     version INTEGER NOT NULL,
     PRIMARY KEY (kind, name)

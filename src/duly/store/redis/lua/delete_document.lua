@@ -2,4 +2,8 @@
 -- needs: call documents
 -- Deletes a document, unless its version has moved.
 local document = given[1]
-return answer(version_stands(document) and call('HDEL', P .. 'documents:' .. document.kind, document.name) == 1)
+if not version_stands(document) then
+  return answer(false)
+end
+call('HDEL', P .. 'stamps:' .. document.kind, document.name)
+return answer(call('HDEL', P .. 'documents:' .. document.kind, document.name) == 1)

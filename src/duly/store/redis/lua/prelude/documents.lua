@@ -1,4 +1,5 @@
--- The hash `documents:KIND` holds each document's body and version under its name.
+-- The hash `documents:KIND` holds each document's body and version under its name, and
+-- `stamps:KIND` its stamp.
 local function version_stands(document)
   local packed = call('HGET', P .. 'documents:' .. document.kind, document.name)
   return (packed and decode(packed)[2] or 0) == document.version
@@ -8,6 +9,7 @@ local function write_document(document)
   local stands = version_stands(document)
   if stands then
     call('HSET', P .. 'documents:' .. document.kind, document.name, pack({ document.body, document.version + 1 }))
+    call('HSET', P .. 'stamps:' .. document.kind, document.name, redis.sha1hex(document.body))
   end
   return stands
 end

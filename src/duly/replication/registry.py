@@ -1,0 +1,151 @@
+"""`Registry`: named values that live in the store, and are read from each node's memory."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Generic
+
+from pydantic import BaseModel
+
+from duly.engine.app import App
+from duly.engine.session import Session
+from duly.engine.twins import twin
+from duly.model.codec import Codec
+from duly.model.errors import DeclarationError, DulyError, InvalidValue, NotFound, Violation
+from duly.replication.registry_copy import Copy, Entry, T
+from duly.replication.replicator import Replicator
+from duly.store.port import Document
+
+MAX_ENTRIES = 10_000
+MAX_NAME = 200
+REPAIR_SECONDS = 3
+_REGISTRY_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+class EntryExists(DulyError):
+    """An entry has the name already."""
+
+    code = "registry.exists"
+
+
+class RegistryFull(InvalidValue):
+    """A registry holds as many entries as its limit allows."""
+
+
+class Registry(Generic[T]):
+    """Up to `limit` values of one pydantic model, by name, for every process of a store.
+
+    A write reaches other nodes at once by gossip, and any process within 3 seconds. Each coroutine
+    has a blocking twin, named with `_sync`.
+    """
+
+    def __init__(self, app: App, name: str, model: type[T], *, limit: int = MAX_ENTRIES) -> None:
+        if not (isinstance(name, str) and _REGISTRY_NAME.fullmatch(name)):
+            raise DeclarationError("a registry's name is 1 to 100 letters, digits and . _ -")
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise DeclarationError("a registry's model is a subclass of pydantic.BaseModel")
+        if not (isinstance(limit, int) and 1 <= limit <= MAX_ENTRIES):
+            raise DeclarationError(f"a registry's limit is from 1 to {MAX_ENTRIES:,} entries")
+        self.name, self.limit = name, limit
+        self._app, self._replicator = app, Replicator.of(app)
+        self._kind = f"registry.{name}"
+        self._subject = f'the entry for "{name}"'
+        self._codec = Codec[T](model, self._subject)
+        self._copies: dict[Session, Copy[T]] = {}
+
+    async def put(
+        self, name: str, value: T | Mapping[str, Any], *, exists: bool | None = None
+    ) -> Entry[T]:
+        """Store a value in place of what was there.
+
+        `exists=False` only adds, or raises `EntryExists`; `exists=True` only replaces, or raises
+        `NotFound`. The store decides both, and not this node's copy.
+        """
+        if not _is_name(name):
+            rule = f"it must be 1 to {MAX_NAME} printable characters"
+            raise InvalidValue(self._subject, [Violation("name", "invalid", rule)])
+        body, copy = self._codec.encode(self._codec.coerce(value)), await self._copy()
+        async with copy.turn(name):
+            while True:
+                version = await self._version_to_replace(copy, name, exists)
+                if await copy.store.write_document(Document(self._kind, name, body, version)):
+                    break
+            copy.keep(name, Document(self._kind, name, body, version + 1))
+            entry = copy.entries[name]
+        await copy.announce(name, entry.version)
+        return entry
+
+    async def delete(self, name: str) -> Entry[T] | None:
+        """Delete an entry, and return what it was, if anything."""
+        if not _is_name(name):
+            return None
+        copy = await self._copy()
+        async with copy.turn(name):
+            while (found := await copy.read(name)) and not await copy.store.delete_document(found):
+                pass
+            copy.keep(name, None)
+        if found is None:
+            return None
+        await copy.announce(name, None)
+        return Entry(found, self._codec)
+
+    async def get(self, name: str, *, confirm: bool = False) -> T | None:
+        """Return a value from this node's copy, or `None`. Raises `UnfitEntry` if it is unreadable.
+
+        `confirm` asks the store if the copy lacks the value, or has gone unchecked for 3 seconds.
+        """
+        if not _is_name(name):
+            return None
+        copy = await self._copy()
+        entry = copy.entries.get(name)
+        if confirm and not (
+            entry and entry.fits and time.monotonic() - copy.checked_at < REPAIR_SECONDS
+        ):
+            await copy.load(name)
+            entry = copy.entries.get(name)
+        return None if entry is None else entry.value
+
+    async def items(self) -> list[tuple[str, T]]:
+        """Return the names and values in this node's copy, by name, without any that are unfit."""
+        entries = (await self._copy()).entries
+        return [(name, entry.value) for name, entry in sorted(entries.items()) if entry.fits]
+
+    async def stored(self) -> list[Entry[T]]:
+        """Read every entry from the store itself, by name, fit or not."""
+        documents = await (await self._app.session()).store.documents(self._kind)
+        return [Entry(document, self._codec) for document in documents]
+
+    put_sync = twin(put)
+    delete_sync = twin(delete)
+    get_sync = twin(get)
+    items_sync = twin(items)
+    stored_sync = twin(stored)
+
+    async def _copy(self) -> Copy[T]:
+        session = await self._app.session()
+        if (copy := self._copies.get(session)) is None:
+            for old in [each for each in list(self._copies) if each.closing.is_set()]:
+                self._copies.pop(old, None)
+            copy = self._copies[session] = Copy(session, self._replicator, self._kind, self._codec)
+        await copy.fill()
+        return copy
+
+    async def _version_to_replace(self, copy: Copy[T], name: str, exists: bool | None) -> int:
+        copy.keep(name, found := await copy.read(name))
+        if found:
+            if exists is False:
+                raise EntryExists(f'"{self.name}" has that name; replace it, or add another')
+            return found.version
+        if exists:
+            raise NotFound(f'"{self.name}" has no entry of that name; add it first')
+        if (
+            len(copy.entries) >= self.limit
+            and len(await copy.store.document_stamps(self._kind)) >= self.limit
+        ):
+            rule = f"there are {self.limit:,} {self.name}, which is the limit; delete some"
+            raise RegistryFull(self._subject, [Violation("name", "too_many", rule)])
+        return 0
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()

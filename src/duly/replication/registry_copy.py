@@ -1,0 +1,205 @@
+"""One event loop's copy of a registry, and the work that keeps it like the store."""
+
+import asyncio
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from itertools import count, islice
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from pydantic import BaseModel
+
+from duly.crdt import ORMap
+from duly.engine.chores import keep_doing
+from duly.engine.session import Session
+from duly.model.codec import Codec
+from duly.model.errors import DulyError, InvalidValue, StoreError
+from duly.replication.replicator import Replicator
+from duly.store.port import Document, stamp
+
+log = logging.getLogger("duly.registry")
+
+T = TypeVar("T", bound=BaseModel)
+
+CHECK_SECONDS = 1
+_LOADS_AT_ONCE = 16
+# No entry has this name. A new version under it asks every node for a check.
+_ANY = ""
+
+
+class UnfitEntry(DulyError):
+    """What the store holds under a name does not fit the registry's model."""
+
+    code = "registry.unfit"
+
+
+class Entry(Generic[T]):
+    """A stored value. `version` counts its writes since it was last added."""
+
+    def __init__(self, document: Document, codec: Codec[T]) -> None:
+        self.name, self.version, self.stamp = document.name, document.version, stamp(document)
+        self._body, self._codec = document.body, codec
+
+    @property
+    def value(self) -> T:
+        """The value, or `UnfitEntry`. Unless its model is frozen, each reader gets its own."""
+        if isinstance(value := self._decoded, str):
+            raise UnfitEntry(value)
+        return value if value.model_config.get("frozen") else self._codec.decode(self._body)
+
+    @property
+    def fits(self) -> bool:
+        """Whether the model can read it."""
+        return not isinstance(self._decoded, str)
+
+    @cached_property
+    def _decoded(self) -> T | str:
+        try:
+            return self._codec.decode(self._body)
+        except InvalidValue as error:
+            cause = ", ".join(f"{v.field or 'value'}: {v.code}" for v in error.violations)
+        except Exception as error:  # a validator's, whose message may quote the value
+            cause = type(error).__name__
+        model = self._codec.annotation.__name__
+        message = f"the entry {self.name!r} does not fit {model} ({cause}); put or delete it"
+        log.warning("%s", message)
+        return message
+
+
+class _Turn(asyncio.Lock):
+    loaded_at = -math.inf  # when the last load that succeeded began
+
+
+class Copy(Generic[T]):
+    """Holds only what the store has said. Gossip and listings just tell it where to look.
+
+    The loads and writes of one name take turns, so that a slow one cannot undo a later one.
+    """
+
+    def __init__(
+        self, session: Session, replicator: Replicator, kind: str, codec: Codec[T]
+    ) -> None:
+        self.entries: dict[str, Entry[T]] = {}
+        self.checked_at = -math.inf  # it has every change from before this time
+        self.store = session.store
+        self._session, self._replicator, self._kind, self._codec = session, replicator, kind, codec
+        self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
+        self._heard: dict[str, object] = {}
+        self._id, self._writes = secrets.token_hex(6), count()
+        self._filling = asyncio.Lock()
+        self._filled = False
+
+    async def fill(self) -> None:
+        """Load every entry, the first time, and keep up from then on."""
+        if self._filled:
+            return
+        async with self._filling:
+            if not self._filled:
+                began = time.monotonic()
+                for document in await self.store.documents(self._kind):
+                    self.keep(document.name, document)
+                self._filled, self.checked_at = True, began
+                self._session.spawn(self._keep_up())
+
+    def turn(self, name: str) -> _Turn:
+        """The lock to hold from asking the store about a name until `keep`."""
+        return self._turns.setdefault(name, _Turn())
+
+    def keep(self, name: str, document: Document | None) -> None:
+        """Take the store's word for a name."""
+        if document is None:
+            self.entries.pop(name, None)
+        else:
+            self.entries[name] = Entry(document, self._codec)
+
+    async def read(self, name: str) -> Document | None:
+        """Ask the store for a name."""
+        return next(iter(await self.store.documents(self._kind, name)), None)
+
+    async def load(self, name: str) -> None:
+        """Bring a name up to date. Those who wait together share one read."""
+        asked, turn = time.monotonic(), self.turn(name)
+        async with turn:
+            if turn.loaded_at <= asked:
+                began = time.monotonic()
+                self.keep(name, await self.read(name))
+                turn.loaded_at = began
+
+    async def announce(self, name: str, version: int | None) -> None:
+        """Tell the other nodes of a write, or with `None` of a deletion."""
+        # A version alone would repeat after a name is deleted and added again.
+        news = f"{version or 0}.{next(self._writes)}.{self._id}"
+
+        def change(versions: ORMap) -> None:
+            if version is not None:
+                versions[name] = news
+            elif name in versions:
+                versions.remove(name)
+            else:  # its writer was no node, so there is nothing to remove that others would miss
+                versions[_ANY] = news
+
+        await self._gossip(change)
+
+    async def _gossip(self, change: Callable[[ORMap], None]) -> None:
+        try:
+            await self._replicator.update(self._kind, ORMap, change)
+        except DulyError as error:
+            log.warning("other nodes will learn of a change from the store alone: %s", error)
+
+    async def _keep_up(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            chores = [
+                group.create_task(keep_doing(c, self._session)) for c in (self._poll, self._follow)
+            ]
+            await self._session.closing.wait()
+            for chore in chores:
+                chore.cancel()
+
+    async def _poll(self, _: Session) -> float:
+        await asyncio.sleep(CHECK_SECONDS)
+        try:
+            await self._check()
+        except StoreError as error:  # no backoff, so that repair is as quick after an outage
+            log.debug("%s could not be checked: %s", self._kind, error)
+        return 0
+
+    async def _follow(self, _: Session) -> float:
+        async with self._replicator.subscribe(self._kind, ORMap) as states:
+            async for state in states:
+                before, self._heard = self._heard, dict(state.items())
+                changed = {
+                    name
+                    for name in _differing(before, self._heard)
+                    if not str(self._heard.get(name)).endswith(self._id)
+                }
+                if _ANY in changed or len(changed) > _LOADS_AT_ONCE:
+                    await self._check()
+                else:
+                    await self._load_all(changed)
+        return CHECK_SECONDS
+
+    async def _check(self) -> None:
+        began, heard = time.monotonic(), set(self._heard)
+        stored = await self.store.document_stamps(self._kind)
+        await self._load_all(_differing({n: e.stamp for n, e in self.entries.items()}, stored))
+        self.checked_at = max(self.checked_at, began)
+
+        def forget(versions: ORMap) -> None:
+            for name in gone:
+                versions.remove(name)
+
+        if gone := heard - stored.keys() - self.entries.keys() - {_ANY}:
+            await self._gossip(forget)
+
+    async def _load_all(self, names: Iterable[str]) -> None:
+        rest = iter(names)
+        while some := list(islice(rest, _LOADS_AT_ONCE)):
+            await asyncio.gather(*map(self.load, some))
+
+
+def _differing(ours: Mapping[str, object], theirs: Mapping[str, object]) -> set[str]:
+    return {name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)}
