@@ -13,10 +13,7 @@ from duly.replication.messages import Compare, Fetch, Push, Request, encode
 from duly.replication.quorum import Peers, Quorum
 from duly.replication.replica import Entry, Replica
 
-# Digests differ for as long as a delta is on its way, which is no reason to send a whole state.
-# So a key that has just changed is spared, but not for ever.
 _STIRRED_SECONDS = 0.25
-_SPARED_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +54,7 @@ class Summarize:
 
 @dataclass(frozen=True, slots=True)
 class Differ:
-    """Answered with the keys to repair with the peer that has these digests."""
+    """Answered with the keys that differ from these, and for each whether it has just changed."""
 
     digests: dict[str, str]
 
@@ -74,7 +71,6 @@ class Keeper(Actor[Message, Any]):
         self._nothing = ORMap(node).digest()
         self._summary: bytes | None = None
         self._changed_at: dict[str, float] = {}
-        self._spared_since: dict[str, float] = {}
 
     async def receive(self, message: Message) -> Any:
         replica = self._replica
@@ -133,12 +129,9 @@ class Keeper(Actor[Message, Any]):
         self._changed_at = {key: at for key, at in self._changed_at.items() if at > lately}
         return self._summary
 
-    def _differ(self, digests: dict[str, str]) -> list[str]:
-        now, keys = time.monotonic(), self._replica.differing(digests)
-        since = {
-            key: self._spared_since.get(key, now)
-            for key in keys
-            if key in digests and now - self._changed_at.get(key, 0) < _STIRRED_SECONDS
+    def _differ(self, digests: dict[str, str]) -> dict[str, bool]:
+        lately = time.monotonic() - _STIRRED_SECONDS
+        return {
+            key: key in digests and self._changed_at.get(key, 0) > lately
+            for key in self._replica.differing(digests)
         }
-        self._spared_since = {key: at for key, at in since.items() if now - at < _SPARED_SECONDS}
-        return [key for key in keys if key not in self._spared_since]

@@ -6,6 +6,7 @@ import contextvars
 import logging
 import os
 import random
+import secrets
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
@@ -16,7 +17,6 @@ from duly.cluster.port import Member
 from duly.crdt import MalformedState
 from duly.engine.session import Session
 from duly.model.errors import DulyError
-from duly.model.ids import new_id
 from duly.replication import endpoints
 from duly.replication.channel import Refused, gossip_key
 from duly.replication.keeper import Delete, Differ, Digest, Keeper, Message, Read, Summarize, Update
@@ -28,6 +28,9 @@ from duly.replication.quorum import Consistency, Peers, Quorum
 log = logging.getLogger("duly.replication")
 
 REPAIR_SECONDS = 1.0
+# Digests differ while a delta is on its way, which is no reason to send a whole state. So a key
+# that has just changed is spared, until it has differed from a peer's so many times in a row.
+_SPARED_ROUNDS = 4
 _FLUSH_SECONDS = 0.5
 _KEEPER_SECONDS = 60  # it waits for nobody, so only a blocked loop takes this long
 
@@ -45,7 +48,7 @@ class Site:
         self._closed = False
         self._key = gossip_key(session.store.hash_key)
         self._system = ActorSystem()
-        keeper = partial(Keeper, new_id(), self.peers, self._announce)
+        keeper = partial(Keeper, secrets.token_hex(8), self.peers, self._announce)
         self._keeper = self._system.spawn(keeper, name="replicator", mailbox=100_000)
         self._listener: Listener | None = None
         self._repairs: dict[str, asyncio.Task[None]] = {}
@@ -146,19 +149,23 @@ class Site:
     async def _keep_repairing(self, link: Link) -> None:
         """The more peers, the longer the pause: a node compares about once a second in all."""
         await asyncio.sleep(random.uniform(0, max(len(self.peers.links) - 4, 0)))
+        spared: dict[str, int] = {}
         while True:
             try:
-                await self._repair(link)
+                await self._repair(link, spared)
             except Refused as error:
                 count_refusal(self.traffic, error)
             except DulyError as error:
                 log.warning("could not repair with the node %r: %s", link.member.name, error)
             await asyncio.sleep(REPAIR_SECONDS * len(self.peers.links) * random.uniform(0.5, 1))
 
-    async def _repair(self, link: Link) -> None:
-        if not (reply := await link.send(encode(Compare(await self._ask(Summarize()))))):
-            return
-        keys = await self._ask(Differ(decode(DIGESTS, reply)))
+    async def _repair(self, link: Link, spared: dict[str, int]) -> None:
+        reply = await link.send(encode(Compare(await self._ask(Summarize()))))
+        differing = await self._ask(Differ(decode(DIGESTS, reply))) if reply else {}
+        rounds = {key: spared.get(key, 0) + 1 for key, stirred in differing.items() if stirred}
+        spared.clear()
+        spared.update((key, count) for key, count in rounds.items() if count < _SPARED_ROUNDS)
+        keys = [key for key in differing if key not in spared]
         random.shuffle(keys)  # so that one which cannot be sent holds up no other for ever
         for key in keys:
             if (theirs := await link.send(encode(Fetch(key, None)))) is None:
