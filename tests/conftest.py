@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("DULY_STORE", "DULY_APP", "DULY_LEASE", "DULY_ETCD"):
+    for name in ("DULY_STORE", "DULY_APP", "DULY_LEASE", "DULY_ETCD", "DULY_GOSSIP"):
         monkeypatch.delenv(name, raising=False)
 
 
