@@ -141,9 +141,9 @@ async def test_sending_does_no_destination_lookup_in_the_store(app, monkeypatch)
     async with app.worker():
         for receipt in await delivery.submit_many([MESSAGE] * 50):
             await app.handle(receipt.message_id).result()
-    assert reads.count("registry.destinations") == 0
+    assert reads.count("registry.duly.destinations") == 0
     assert await delivery.destinations.get("another") is None
-    assert reads.count("registry.destinations") == 1
+    assert reads.count("registry.duly.destinations") == 1
 
 
 async def test_a_worker_whose_copy_lacks_the_destination_still_delivers(app, monkeypatch):

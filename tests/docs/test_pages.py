@@ -43,6 +43,7 @@ def test_the_examples_of_a_page_run_as_one_script(page, tmp_path, request, monke
         [sys.executable, *runner, "example.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "chore" not in done.stderr
 
 
 def test_links_lead_to_files_and_the_readme_lists_every_page():

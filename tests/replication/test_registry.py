@@ -243,3 +243,11 @@ async def test_a_thread_writes_what_the_loop_reads(app, boxes, quick):
     await asyncio.to_thread(boxes.put_sync, "attic", SKIS)
     await shows(boxes, attic=SKIS)
     await asyncio.to_thread(run_sync, app.close())
+
+
+async def test_the_announcements_stay_few_however_many_entries_there_are(app, boxes, monkeypatch):
+    monkeypatch.setattr(registry_copy, "_MOST_ANNOUNCED", 4)
+    for n in range(20):
+        await boxes.put(f"box-{n}", SKIS)
+        assert 0 < len(await Replicator.of(app).get("registry.boxes", ORMap)) <= 4
+    assert len(await boxes.items()) == 20

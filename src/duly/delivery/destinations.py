@@ -80,7 +80,7 @@ class Destinations:
 
     def __init__(self, delivery: "Delivery") -> None:
         self._delivery = delivery
-        self._saved = Registry(delivery.app, "destinations", _Saved, limit=MAX_DESTINATIONS)
+        self._saved = Registry(delivery.app, "duly.destinations", _Saved, limit=MAX_DESTINATIONS)
         self._sinks = StoredSinks(delivery.sinks, MAX_DESTINATIONS)
 
     async def put(

@@ -58,7 +58,16 @@ os.register_at_fork(after_in_child=lambda: home_loop.set(None))
 def _close_sessions() -> None:
     if loop := _backgrounds[-1].loop:
         with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(_EXIT_SECONDS)
+            asyncio.run_coroutine_threadsafe(_wind_up(), loop).result(_EXIT_SECONDS)
+
+
+async def _wind_up() -> None:
+    """As `asyncio.run` ends: no generator can be closed while a task is inside it."""
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=_EXIT_SECONDS / 2)
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 class _Mailbox:

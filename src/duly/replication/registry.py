@@ -36,7 +36,7 @@ class Registry(Generic[T]):
     """Up to `limit` values of one pydantic model, by name, for every process of a store.
 
     A write reaches other nodes at once by gossip, and any process within 3 seconds. Each coroutine
-    has a blocking twin, named with `_sync`.
+    has a blocking twin, named with `_sync`. Names that begin with `duly.` are Duly's own.
     """
 
     def __init__(self, app: App, name: str, model: type[T], *, limit: int = MAX_ENTRIES) -> None:
@@ -142,7 +142,7 @@ class Registry(Generic[T]):
             len(copy.entries) >= self.limit
             and len(await copy.store.document_stamps(self._kind)) >= self.limit
         ):
-            rule = f"there are {self.limit:,} {self.name}, which is the limit; delete some"
+            rule = f"there are {self.limit:,} {self.name.removeprefix('duly.')}, which is the limit; delete some"
             raise RegistryFull(self._subject, [Violation("name", "too_many", rule)])
         return 0
 

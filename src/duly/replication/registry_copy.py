@@ -29,6 +29,8 @@ CHECK_SECONDS = 1
 _LOADS_AT_ONCE = 16
 # No entry has this name. A new version under it asks every node for a check.
 _ANY = ""
+# Each change costs every node a pass over the announcements, so past this many they give way to `_ANY`.
+_MOST_ANNOUNCED = 128
 
 
 class UnfitEntry(DulyError):
@@ -135,7 +137,10 @@ class Copy(Generic[T]):
         news = f"{version or 0}.{next(self._writes)}.{self._id}"
 
         def change(versions: ORMap) -> None:
-            if version is not None:
+            if len(versions) >= _MOST_ANNOUNCED:
+                versions.clear()
+                versions[_ANY] = news
+            elif version is not None:
                 versions[name] = news
             elif name in versions:
                 versions.remove(name)
