@@ -1,5 +1,6 @@
 """Test your operations with no server: a throwaway store, a queue to drain, a clock to move."""
 
+from duly.testing.fake_provider import FakeProvider
 from duly.testing.sandbox import Sandbox
 
-__all__ = ["Sandbox"]
+__all__ = ["FakeProvider", "Sandbox"]

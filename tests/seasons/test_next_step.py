@@ -1,0 +1,61 @@
+"""What to do next about a transfer, decided with no store and no provider."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from duly.model.errors import DeclarationError
+from duly.model.time import SECOND
+from duly.seasons.next_step import Review, Situation, Step, next_step
+from duly.seasons.providers import Provider, promises_of
+from duly.testing import FakeProvider
+
+
+def decide(known, **declared):
+    return next_step(known, promises_of(FakeProvider(**declared)))
+
+
+@given(
+    amount=st.sampled_from([5, -5]),
+    seconds=st.integers(-5, 120),
+    looked_up=st.booleans(),
+    can_look_up=st.booleans(),
+    remembers=st.sampled_from([0, 5, 60, math.inf]),
+)
+def test_an_unknown_result_is_sent_again_only_after_a_lookup_and_in_time_to_be_deduplicated(
+    amount, seconds, looked_up, can_look_up, remembers
+):
+    known = Situation(amount, 1, seconds * SECOND, delivered=5, looked_up=looked_up)
+    step = decide(known, can_look_up=can_look_up, deduplicates_for=remembers)
+    in_time = max(seconds, 0) + FakeProvider.timeout < remembers
+    assert (step is Step.SEND) == (in_time and (looked_up or not can_look_up))
+
+
+def test_a_first_request_needs_no_lookup_and_no_deduplication():
+    assert decide(Situation(5), deduplicates_for=0) is Step.SEND
+
+
+def test_a_lookup_settles_it_only_if_the_amount_agrees():
+    assert decide(Situation(-5, 1, 0, looked_up=True, found=5)) is Step.FINISH
+    assert decide(Situation(5, 1, 0, looked_up=True, found=9)) == Review(
+        "the provider has 9 under this key, not 5"
+    )
+
+
+def test_a_revocation_never_overtakes_its_grant():
+    assert decide(Situation(-5, coming=5)) is Step.WAIT
+    assert isinstance(decide(Situation(-5, delivered=4)), Review)
+    assert decide(Situation(-5, delivered=5)) is Step.SEND
+
+
+def test_a_provider_must_have_what_it_declares():
+    class Boastful(Provider):
+        can_revoke = True
+
+        async def grant(self, transfer):
+            pass
+
+    with pytest.raises(DeclarationError, match="Boastful needs an `async def revoke`"):
+        promises_of(Boastful())
