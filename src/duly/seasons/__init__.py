@@ -1,0 +1,11 @@
+"""Ranking seasons that close fairly, pay each reward once, and can be corrected and proved."""
+
+from duly.seasons.base import SeasonRefused
+from duly.seasons.rules import Rules
+from duly.seasons.service import Seasons
+
+__all__ = [
+    "Rules",
+    "SeasonRefused",
+    "Seasons",
+]

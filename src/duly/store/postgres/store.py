@@ -15,6 +15,7 @@ from duly.store.announcer import Announcer
 from duly.store.port import Admission, Claim, Contended, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.postgres import calls, schema, shortcuts
 from duly.store.postgres.address import Address
+from duly.store.postgres.columns import as_rows, fold
 from duly.store.postgres.feed import following
 from duly.store.postgres.listener import channel, listen
 from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
@@ -129,6 +130,17 @@ class PostgresStore(SqlStore):
 
     def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
         return calls.settling(settlements, None)
+
+    def inserting(self, table: str, columns: str, rows: Rows, tail: str = "") -> Script[None]:
+        if rows:
+            names = ", ".join(column.partition(":")[0] for column in columns.split())
+            forms, parameters = fold(zip(*rows, strict=True))
+            sql = f"INSERT INTO {table} ({names}) {as_rows(columns, forms)} {tail}"
+            yield Statement(sql, parameters)
+
+    async def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
+        return bool(await self.select(sql, self.schema, name))
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         try:

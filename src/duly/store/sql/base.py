@@ -9,7 +9,7 @@ from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settl
 from duly.store.sql.feed import SqlFeed
 from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
 from duly.store.sql.retention import SqlRetention
-from duly.store.sql.script import Script, Statement, fetch
+from duly.store.sql.script import Rows, Script, Statement, fetch
 
 T = TypeVar("T")
 
@@ -24,6 +24,21 @@ class SqlStore(SqlFeed, SqlRetention):
     @abstractmethod
     def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
         """`settle`, as a script that can join a larger transaction."""
+
+    @abstractmethod
+    def inserting(self, table: str, columns: str, rows: Rows, tail: str = "") -> Script[None]:
+        """Insert rows that all differ, within a larger transaction.
+
+        `columns` reads like `"id:text score:bigint"`, and `tail` may be an `ON CONFLICT` clause.
+        """
+
+    @abstractmethod
+    async def has_table(self, name: str) -> bool:
+        """Whether `duly.{name}` exists."""
+
+    def defining(self, sql: str) -> Statement:
+        """Spell a shared `CREATE` statement for this store."""
+        return Statement(sql)
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         return await self.transact(self.admitting(admissions))

@@ -75,11 +75,27 @@ def translate(
     sql = re.sub(r"= ANY\(ARRAY\(([^()]*)\)\)", r"IN (\1)", sql)
     sql = re.sub(r"(\S+) BETWEEN (\S+) AND \2\b", r"\1 = \2", sql)
     sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    sql = re.sub(r"::(?:bigint|int|text|boolean)\b(?:\[\])?", "", sql)
     sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
     if rows:
         values = ",".join([f"({','.join('?' * len(varying))})"] * rows)
         sql = f"WITH batch AS (SELECT * FROM (VALUES {values}) LIMIT ?)\n{sql}"
     return sql, order
+
+
+def defining(sql: str) -> Statement:
+    """Spell a shared `CREATE`. An index gets the tables' prefix, and text sorts by code point."""
+    sql = re.sub(r"(CREATE (?:UNIQUE )?INDEX )", r"\1duly_", sql).replace(' COLLATE "C"', "")
+    return Statement(sql.replace("/* WITHOUT ROWID */", "WITHOUT ROWID"))
+
+
+def inserting(table: str, columns: str, rows: Rows, tail: str) -> Statement:
+    """Insert a batch into `columns`, which are declared as `name:type`."""
+    names = [column.partition(":")[0] for column in columns.split()]
+    items = ", ".join(f"@{number}" for number in range(len(names)))
+    # Without a WHERE, SQLite would read the ON of a conflict clause as that of a join.
+    sql = f"INSERT INTO {table} ({', '.join(names)}) SELECT {items} FROM batch WHERE true {tail}"
+    return Statement(sql, [Batch(rows)])
 
 
 def run(name: str, *parameters: Any) -> Statement:

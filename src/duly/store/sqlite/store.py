@@ -22,7 +22,7 @@ from duly.store.sqlite.admit import admitting
 from duly.store.sqlite.bells import Bells
 from duly.store.sqlite.claim import claiming, renewing
 from duly.store.sqlite.connection import Connection
-from duly.store.sqlite.dialect import SQL, run
+from duly.store.sqlite.dialect import SQL, defining, inserting, run
 from duly.store.sqlite.feed import following
 from duly.store.sqlite.settle import settling
 from duly.store.sqlite.thread import ConnectionThread
@@ -83,6 +83,17 @@ class SqliteStore(SqlStore):
 
     def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
         return settling(settlements)
+
+    def inserting(self, table: str, columns: str, rows: Rows, tail: str = "") -> Script[None]:
+        yield inserting(table, columns, rows, tail)
+
+    async def has_table(self, name: str) -> bool:
+        return bool(
+            await self.select("SELECT 1 FROM sqlite_master WHERE name = $1", f"duly_{name}")
+        )
+
+    def defining(self, sql: str) -> Statement:
+        return defining(sql)
 
     async def claim(
         self, served: Sequence[Served], count: int, lease: int, data: str, last_try: bool

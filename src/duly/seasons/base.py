@@ -1,0 +1,170 @@
+"""What every part of `Seasons` starts from: the caller's right, the tables, and the season's row."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from duly.engine.app import App
+from duly.engine.session import Session
+from duly.model.caller import Caller, as_caller
+from duly.model.errors import DulyError, Forbidden, InvalidValue, NotFound, Violation
+from duly.model.time import to_micros
+from duly.seasons.rules import Rules
+from duly.store.links import require_sql
+from duly.store.records import AuditEntry
+from duly.store.sql.audit import auditing
+from duly.store.sql.base import SqlStore
+from duly.store.sql.features import prepare
+from duly.store.sql.script import Script, Statement, load
+
+Status: TypeAlias = Literal["provisional", "closing", "final", "corrected"]
+Who: TypeAlias = Caller | str | None
+
+MAX_NAME = 255
+MAX_REASON = 1000
+READERS = ("client", "scorer", "operator", "auditor")
+OVERSEERS = ("operator", "auditor")
+
+SQL = load("duly.seasons", "base.sql")
+MIGRATIONS = {
+    f"seasons/{name}": list(load("duly.seasons", name).values())
+    for name in sorted((file.name for file in files("duly.seasons").iterdir()), key=len)
+    if name.endswith("schema.sql")
+}
+_prepared: weakref.WeakSet[SqlStore] = weakref.WeakSet()
+
+
+class SeasonRefused(DulyError):
+    """The season's state does not allow what was asked."""
+
+    code = "season.refused"
+
+
+class SeasonNotFound(NotFound):
+    """There is no such season, or no such thing in it."""
+
+    code = "season.not_found"
+
+
+class Season(NamedTuple):
+    """A season's row, and the store's clock when it was read."""
+
+    id: int
+    name: str
+    created_at: int
+    rule_version: int
+    last_number: int
+    volume: int
+    cutoff: int
+    board: int
+    board_version: int
+    board_through: int
+    now: int
+
+    def status(self, rules: Rules) -> Status:
+        """How settled its standings are."""
+        if self.cutoff:
+            return "final" if self.cutoff == 1 else "corrected"
+        return "provisional" if self.now < to_micros(rules.closes_at, "closes_at") else "closing"
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """A season as it was a moment ago, with its newest rules, for a caller who may use it."""
+
+    session: Session
+    store: SqlStore
+    season: Season
+    rules: Rules
+    caller: Caller
+
+    async def rules_at(self, version: int) -> Rules:
+        """The season's rules of that version."""
+        if version == self.season.rule_version:
+            return self.rules
+        return await _rules(self.store, self.season.id, version)
+
+    async def again(self) -> "Opened":
+        """The same season, as it is now."""
+        [row] = await self.store.select(f"{SQL['seasons']} WHERE id = $1", self.season.id)
+        season = Season(*row)
+        return replace(self, season=season, rules=await self.rules_at(season.rule_version))
+
+    def auditing(self, action: str, **data: Any) -> Script[None]:
+        """Log the caller's action as `season.{action}`, within a larger transaction."""
+        data = {"season": self.season.name, **data}
+        return auditing([AuditEntry(f"season.{action}", self.caller.id, None, data)])
+
+
+def locking(season: Season) -> Script[Season]:
+    """Take the season's lock, and then read its row and the clock."""
+    yield Statement(SQL["lock"], [season.id])
+    [row] = yield Statement(f"{SQL['seasons']} WHERE id = $1", [season.id])
+    return Season(*row)
+
+
+def reading_rules(season: Season) -> Script[Rules]:
+    """The newest rules of a season that is locked."""
+    [(text,)] = yield Statement(SQL["rules"], (season.id, season.rule_version))
+    return _parse(text)
+
+
+def authorize(caller: Who, role: str | Sequence[str]) -> Caller:
+    """Return the caller if it has the role, or one of several. With a tenant, only `client` holds."""
+    who, roles = as_caller(caller), [role] if isinstance(role, str) else role
+    held = [each for each in roles if each in who.roles]
+    if not held:
+        who.require(roles[0])
+    if who.tenant is not None and "client" not in held:
+        raise Forbidden("seasons belong to no tenant; ask as a caller that has none")
+    return who
+
+
+def one_line(text: str, name: str, most: int = MAX_NAME) -> str:
+    """Return the argument `name` if it is one line of text, and refuse it otherwise."""
+    if not (isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= most):
+        problem = Violation(name, f"must be one line of 1 to {most:,} characters")
+        raise InvalidValue("the request", [problem])
+    return text
+
+
+class SeasonsBase:
+    """Holds the app and the studio's hooks."""
+
+    app: App
+    _validate: Callable[..., Any] | None
+
+    async def _store(self, *, create: bool = False) -> SqlStore | None:
+        """The store, or None if it has never held a season and `create` is not given."""
+        store = require_sql((await self.app.session()).store, "a season")
+        if store not in _prepared:
+            if not await prepare(store, MIGRATIONS, create=create):
+                return None
+            _prepared.add(store)
+        return store
+
+    async def _open(self, name: str, caller: Who, role: str | Sequence[str]) -> Opened:
+        who = authorize(caller, role)
+        one_line(name, "season")
+        store = await self._store()
+        rows = await store.select(f"{SQL['seasons']} WHERE name = $1", name) if store else ()
+        if store is None or not rows:
+            raise SeasonNotFound(
+                f"there is no season {name!r}; see `duly season list`, or `duly season create`"
+            )
+        season = Season(*rows[0])
+        rules = await _rules(store, season.id, season.rule_version)
+        return Opened(await self.app.session(), store, season, rules, who)
+
+
+async def _rules(store: SqlStore, season: int, version: int) -> Rules:
+    [(text,)] = await store.select(SQL["rules"], season, version)
+    return _parse(text)
+
+
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Rules:
+    return Rules.model_validate_json(text)
