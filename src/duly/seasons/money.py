@@ -1,0 +1,163 @@
+"""What payouts, corrections and wallets report, and the IDs of entitlements and adjustments."""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from duly.seasons.rules import Recovery
+
+Outcome: TypeAlias = Literal["applied", "withheld", "needs_approval", "in_transit", "unpaid"]
+Destination: TypeAlias = Literal["wallet", "provider"]
+
+
+def entitlement_id(season: str, account: str, reward: str) -> str:
+    """The ID of an entitlement. No cutoff is part of it, so a new one never pays again."""
+    return "ent_" + _digest(season, account, reward)
+
+
+def adjustment_id(season: str, account: str, reward: str, cutoff: int) -> str:
+    """The ID of the adjustment that brings an entitlement to the cutoff of this number."""
+    return "adj_" + _digest(season, account, reward, str(cutoff))
+
+
+def _digest(*names: str) -> str:
+    return sha256("\0".join(names).encode()).hexdigest()[:32]
+
+
+class _Report(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class _Parts(_Report):
+    paid: int = 0
+    taken: int = 0
+    recovered: int = 0
+    owed: int = 0
+    put_off: int = 0
+    written_off: int = 0
+
+
+class Change(_Parts):
+    """One account's gain or loss of one reward. Only an `applied` one has parts."""
+
+    id: str
+    kind: Literal["entitlement", "adjustment"]
+    account: str
+    reward: str
+    before: int
+    after: int
+    amount: int
+    outcome: Outcome
+    policy: Recovery | None = None
+
+
+class Payout(_Report):
+    """What `pay` or `correct` did or, unless `confirmed`, would do.
+
+    `changes` lists the largest, and `more` counts the others. `gained` and `lost` total the
+    applied ones by reward. `cutoff` is None in the dry run of a new cutoff.
+    """
+
+    season: str
+    cutoff: str | None
+    confirmed: bool
+    cutoff_needs_approval: bool
+    applied: int
+    withheld: int
+    needs_approval: int
+    in_transit: int
+    unpaid: int
+    gained: dict[str, int]
+    lost: dict[str, int]
+    changes: list[Change]
+    more: int
+
+
+class Adjustment(_Parts):
+    """A correction of one entitlement, and the value of the `on_adjustment` operation.
+
+    `amount` is `paid + taken - recovered - owed - put_off - written_off`.
+    """
+
+    id: str
+    entitlement: str
+    season: str
+    account: str
+    reward: str
+    amount: int
+    policy: Recovery | None
+    from_cutoff: str
+    to_cutoff: str
+    reason: str
+    actor: str
+    approved_by: str | None
+    at: datetime
+
+
+class Approval(_Report):
+    """An approved cutoff, or an approved adjustment with what became of it."""
+
+    id: str
+    kind: Literal["cutoff", "adjustment"]
+    approved_by: str
+    change: Change | None = None
+
+
+class Waiting(_Report):
+    """Something that waits for a person: pass its `id` to `approve`, or to `resolve` for a review."""
+
+    id: str
+    needs: Literal["approval", "review"]
+    kind: Literal["cutoff", "entitlement", "adjustment"]
+    account: str | None = None
+    reward: str | None = None
+    amount: int | None = None
+    actor: str | None = None
+    note: str | None = None
+
+
+class Awaiting(_Report):
+    """How far a season's payout is. `transfers` counts a provider's transfers by state."""
+
+    season: str
+    destination: Destination | None
+    entitlements: int
+    adjustments: int
+    transfers: dict[str, int]
+    items: list[Waiting]
+    next: str | None
+
+
+class Entry(_Report):
+    """One movement of a wallet, with the book on its other side."""
+
+    reward: str
+    amount: int
+    kind: Literal["entitlement", "adjustment", "taken", "spend"]
+    counterpart: str
+    season: str | None
+    reason: str | None
+    at: datetime
+
+
+class Wallet(_Report):
+    """An account's balances, what its next rewards will lose, and its history, newest first."""
+
+    account: str
+    balances: dict[str, int]
+    put_off: dict[str, int] = {}
+    entries: list[Entry] = []
+    adjustments: list[Adjustment] = []
+    next: str | None = None
+
+
+class Spent(_Report):
+    """A spend, and the balance that it left. `replayed` says that an earlier request made it."""
+
+    account: str
+    reward: str
+    amount: int
+    balance: int
+    replayed: bool
