@@ -1,0 +1,250 @@
+"""A file of events, read as batches of checked rows in constant memory."""
+
+import functools
+import hashlib
+import os
+import sqlite3
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import repeat
+from operator import floordiv, sub
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from pydantic_core import from_json, to_json
+
+from duly.model.errors import Misuse
+from duly.model.time import to_datetime, to_micros
+from duly.seasons import event, files_cells, files_tables
+from duly.seasons.event import Row
+from duly.seasons.files_cells import DateOrder
+from duly.seasons.files_tables import BadRow, Page, unreadable
+from duly.timing.cron import _read_zone
+
+__all__ = ["BadRow", "Batch", "EventFile"]
+
+Misfit: TypeAlias = Callable[[Row], str | None]
+
+_NAMES = ("event_id", "account", "shard")
+_TIMES = ("occurred_at", "received_at")
+_RANGES = {"score": (-event.MAX_SCORE, event.MAX_SCORE), "position": (1, event.MAX_POSITION)}
+_EPOCH, _MICROSECOND = to_datetime(0), timedelta(microseconds=1)
+_as_row: Callable[[Any], Row] = functools.partial(
+    tuple.__new__, Row
+)  # a third of the cost of `Row(...)`
+
+
+class Batch(NamedTuple):
+    """Some rows of a file, the bad ones among them, and how much of the file has been read."""
+
+    rows: list[Row]
+    bad: list[BadRow]
+    fraction_read: float
+
+
+class EventFile:
+    """A CSV or JSON Lines file of events. The options are those of `Seasons.import_file`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        columns: Mapping[str, str] | None = None,
+        occurred_at: datetime | str | None = None,
+        received_at: datetime | str | None = None,
+        zone: str | None = None,
+        dates: DateOrder | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._path, self._encoding, self._dates = Path(path), encoding or "utf-8-sig", dates
+        if dates not in (None, "dmy", "mdy"):
+            raise Misuse("--dates must be dmy or mdy")
+        try:
+            self._zone: tzinfo | None = (
+                None if zone is None else UTC if zone.upper() == "UTC" else _read_zone(zone)
+            )
+        except ValueError as error:
+            raise Misuse(str(error)) from None
+        self._received_as_occurred = received_at == "occurred"
+        given = {
+            "occurred_at": occurred_at,
+            "received_at": None if self._received_as_occurred else received_at,
+        }
+        self._fixed = {
+            field: self._option(field, at) for field, at in given.items() if at is not None
+        }
+        columns = columns or {}
+        if unknown := [field for field in columns if field not in Row._fields]:
+            raise Misuse(
+                f"--column takes FIELD=NAME, and {unknown[0]!r} is none of {', '.join(Row._fields)}"
+            )
+        replaced = {*self._fixed, *(["received_at"] if self._received_as_occurred else [])}
+        self._columns = {f: columns.get(f, f) for f in Row._fields if f not in replaced}
+        self._needed = [
+            f for f in self._columns if f in ("account", "score", "occurred_at", *columns)
+        ]
+        # Each costs one more pass over the file, and only a doubtful cell asks for it.
+        self._decimal_mark = functools.cache(
+            lambda f: files_cells.settle_decimal_mark(self._column(f))
+        )
+        self._date_order = functools.cache(
+            lambda: dates or files_cells.settle_date_order(self._column(*_TIMES))
+        )
+
+    def batches(
+        self, misfit: Misfit = lambda _: None, *, identify: bool = True
+    ) -> Generator[Batch, None, None]:
+        """Read the file from its start.
+
+        `misfit` says why a row's shard and position do not fit the season, if they do not.
+        Without `identify`, a missing ID is left empty.
+        """
+        # A private database spills to disk, so counting equal rows takes constant memory.
+        with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+            seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+            for page, fraction in self._pages():
+                rows, bad = self._rows(page, misfit)
+                if identify and not all(row[0] for row in rows):
+                    rows = _identified(rows, seen)
+                yield Batch(rows, bad, fraction)
+
+    def _option(self, field: str, given: datetime | str) -> int:
+        flag = f"--{field.replace('_', '-')}"
+        try:
+            if isinstance(given, str):
+                return event.check_time(
+                    files_cells.instant(given.strip(), self._zone, lambda: self._dates)
+                )
+            return event.check_time(to_micros(given, "the time"))
+        except ValueError as error:
+            raise Misuse(f"{flag} {str(given)[:60]!r} {error}") from None
+
+    def _pages(self) -> Iterator[tuple[Page, float]]:
+        name = repr(str(self._path))
+        if not self._path.is_file():
+            raise Misuse(f"there is no file {name}; a folder or a pipe cannot be imported")
+        try:
+            with self._path.open(encoding=self._encoding) as text:
+                size = self._path.stat().st_size or 1
+                for page in files_tables.pages(text, self._columns, self._needed):
+                    yield page, min(text.buffer.tell() / size, 1)
+        except UnicodeError:
+            raise unreadable(
+                f"it is not {self._encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give "
+                "--encoding, such as utf-16 for Excel's Unicode Text or cp1252 for its plain CSV"
+            ) from None
+        except (OSError, LookupError) as error:
+            raise Misuse(f"cannot read {name}: {error}") from None
+
+    def _column(self, *fields: str) -> Iterator[str]:
+        for page, _ in self._pages():
+            for field in fields:
+                yield from page.cells.get(field, ())
+
+    def _rows(self, page: Page, misfit: Misfit) -> tuple[list[Row], list[BadRow]]:
+        count = len(page.lines)
+        faults: dict[int, str] = {}
+        values: dict[str, Sequence[Any]] = {}
+        for field in Row._fields:
+            if field in page.cells or field in self._needed:
+                cells = page.cells.get(field) or [""] * count
+                values[field] = _clean(field, cells) or self._each(field, cells, faults)
+            else:
+                values[field] = [
+                    self._fixed.get(field, "" if field == "event_id" else None)
+                ] * count
+        if self._received_as_occurred:
+            values["received_at"] = values["occurred_at"]
+        rows = list(map(_as_row, zip(*values.values(), strict=True)))
+        # Where no row has a shard or a position, the first stands for all.
+        if "shard" in page.cells or "position" in page.cells or any(map(misfit, rows[:1])):
+            for index, row in enumerate(rows):
+                if index not in faults and (message := misfit(row)):
+                    faults[index] = message
+        if not faults:
+            return rows, page.bad
+        bad = [BadRow(page.lines[index], message) for index, message in faults.items()]
+        return [row for i, row in enumerate(rows) if i not in faults], sorted(page.bad + bad)
+
+    def _each(self, field: str, cells: Sequence[str], faults: dict[int, str]) -> list[Any]:
+        """Read a column cell by cell, and note in `faults` what is wrong with any."""
+        values: list[Any] = []
+        for index, cell in enumerate(cells):
+            try:
+                values.append(self._cell(field, cell.strip()))
+            except ValueError as error:
+                values.append(None)
+                quoted = f" {cell[:40]!r}" if cell.strip(" \0") and field != "evidence" else ""
+                faults.setdefault(index, f"{field}{quoted} {error}")
+        return values
+
+    def _cell(self, field: str, text: str) -> object:
+        if not text:
+            if field in ("account", "score", "occurred_at"):
+                raise ValueError(
+                    f"is missing; fill it in, or name its column with --column {field}=NAME"
+                )
+            return "" if field == "event_id" else None
+        if text == files_tables.NOT_TEXT:
+            raise ValueError("is neither text nor a number")
+        if field in _NAMES:
+            return event.check_name(text)
+        if field in _TIMES:
+            return event.check_time(files_cells.instant(text, self._zone, self._date_order))
+        if field in _RANGES:
+            number = files_cells.whole_number(text, lambda: self._decimal_mark(field))
+            least, most = _RANGES[field]
+            if not least <= number <= most:
+                raise ValueError(f"must be from {least:,} to {most:,}")
+            return number
+        evidence: object = text
+        with suppress(ValueError):  # what is not JSON is a string
+            evidence = from_json(text)
+        return event.evidence_text(evidence)
+
+
+def _clean(field: str, cells: Sequence[str]) -> list[Any] | None:
+    """Read a column at once if every cell is plainly right, which is several times as fast."""
+    with suppress(ValueError, TypeError):
+        if field in _NAMES:
+            names = list(map(str.strip, cells))
+            if (
+                all(names)
+                and max(map(len, names)) <= event.MAX_NAME
+                and "".join(names).isprintable()
+            ):
+                return names
+        elif field in _RANGES:
+            numbers = list(map(int, cells))
+            least, most = _RANGES[field]
+            if least <= min(numbers) and max(numbers) <= most and "_" not in "".join(cells):
+                return numbers
+        elif field in _TIMES:
+            ages = map(sub, map(datetime.fromisoformat, cells), repeat(_EPOCH))
+            times = list(map(floordiv, ages, repeat(_MICROSECOND)))
+            if min(times) >= 0 and max(times) < event.MAX_TIME:
+                return times
+    return None
+
+
+def _identified(rows: list[Row], seen: sqlite3.Connection) -> list[Row]:
+    """Give each row without an ID one from its values, and its ordinal among equal rows."""
+    contents = {
+        index: hashlib.blake2b(to_json(row[1:4] + row[5:]), digest_size=12).hexdigest()
+        for index, row in enumerate(rows)
+        if not row.event_id
+    }
+    counts = dict(
+        seen.execute(
+            "SELECT content, n FROM seen WHERE content IN (SELECT value FROM json_each(?))",
+            [to_json(list(contents.values())).decode()],
+        )
+    )
+    for index, content in contents.items():
+        counts[content] = ordinal = counts.get(content, 0) + 1
+        rows[index] = _as_row((f"{content}-{ordinal}", *rows[index][1:]))
+    seen.execute(
+        "REPLACE INTO seen SELECT key, value FROM json_each(?)", [to_json(counts).decode()]
+    )
+    return rows
