@@ -58,6 +58,12 @@ async def test_a_request_carries_the_transfer_its_key_and_the_token(service, met
     assert Transfer.model_validate_json(body) == TRANSFER
 
 
+async def test_a_revocation_may_say_that_it_took_less(service):
+    assert await service.provider.revoke(TRANSFER) is None
+    service.answer = lambda _: web.json_response({"amount": 20})
+    assert await service.provider.revoke(TRANSFER) == 20
+
+
 async def test_a_lookup_gives_the_amount_or_none(service):
     service.answer = lambda _: web.json_response({"amount": 100, "more": 1})
     assert await service.provider.look_up("a/b?c") == 100

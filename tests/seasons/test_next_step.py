@@ -27,7 +27,7 @@ def decide(known, **declared):
 def test_an_unknown_result_is_sent_again_only_after_a_lookup_and_in_time_to_be_deduplicated(
     amount, seconds, looked_up, can_look_up, remembers
 ):
-    known = Situation(amount, 1, seconds * SECOND, delivered=5, looked_up=looked_up)
+    known = Situation(amount, 1, seconds * SECOND, looked_up=looked_up)
     step = decide(known, can_look_up=can_look_up, deduplicates_for=remembers)
     in_time = max(seconds, 0) + FakeProvider.timeout < remembers
     assert (step is Step.SEND) == (in_time and (looked_up or not can_look_up))
@@ -44,10 +44,10 @@ def test_a_lookup_settles_it_only_if_the_amount_agrees():
     )
 
 
-def test_a_revocation_never_overtakes_its_grant():
-    assert decide(Situation(-5, coming=5)) is Step.WAIT
-    assert isinstance(decide(Situation(-5, delivered=4)), Review)
-    assert decide(Situation(-5, delivered=5)) is Step.SEND
+def test_a_revocation_may_take_less_than_was_asked_and_a_grant_may_not_give_less():
+    assert decide(Situation(-5, 1, 0, found=0)) is Step.FINISH
+    assert isinstance(decide(Situation(-5, 1, 0, found=6)), Review)
+    assert isinstance(decide(Situation(5, 1, 0, found=4)), Review)
 
 
 def test_a_provider_must_have_what_it_declares():

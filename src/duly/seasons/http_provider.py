@@ -65,8 +65,9 @@ class HttpProvider(Provider):
     async def grant(self, transfer: Transfer) -> None:
         await self._post("grants", transfer)
 
-    async def revoke(self, transfer: Transfer) -> None:
-        await self._post("revocations", transfer)
+    async def revoke(self, transfer: Transfer) -> int | None:
+        body = await self._post("revocations", transfer)
+        return _amount(body) if body else None
 
     async def look_up(self, key: str) -> int | None:
         status, body = await self._exchange(f"transfers/{quote(key, safe='')}", None)
@@ -74,19 +75,17 @@ class HttpProvider(Provider):
             return None
         if status != 200:
             raise NoAnswer(_answered(status))
-        try:
-            return _Found.model_validate_json(body).amount
-        except ValidationError:
-            raise NoAnswer('the answer to a lookup must be JSON such as {"amount": 100}') from None
+        return _amount(body)
 
-    async def _post(self, path: str, transfer: Transfer) -> None:
-        status, _ = await self._exchange(path, transfer)
+    async def _post(self, path: str, transfer: Transfer) -> bytes:
+        status, body = await self._exchange(path, transfer)
         if status in _REFUSED:
             raise ProviderRefused(_answered(status))
         if status in _TURNED_AWAY:
             raise ProviderUnavailable(_answered(status))
         if status not in _DONE:
             raise NoAnswer(_answered(status))
+        return body
 
     async def _exchange(self, path: str, transfer: Transfer | None) -> tuple[int, bytes]:
         """Each request has its own connection: one that died while idle makes a result unknown."""
@@ -107,7 +106,7 @@ class HttpProvider(Provider):
                 ) as answer,
             ):
                 body = b""
-                if not transfer and answer.status == 200:
+                if path != "grants" and answer.status in _DONE:
                     async for chunk in answer.content.iter_any():
                         if len(body := body + chunk) > MAX_ANSWER_BYTES:
                             raise NoAnswer(f"the answer is over {MAX_ANSWER_BYTES:,} bytes")
@@ -134,6 +133,13 @@ def _read_url(text: str) -> str:
     raise DeclarationError(
         "give an http:// or https:// URL with no credentials or query; a secret goes in token="
     )
+
+
+def _amount(body: bytes) -> int:
+    try:
+        return _Found.model_validate_json(body).amount
+    except ValidationError:
+        raise NoAnswer('the provider\'s answer must be JSON such as {"amount": 100}') from None
 
 
 def _answered(status: int) -> str:

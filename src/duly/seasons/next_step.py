@@ -11,7 +11,6 @@ class Step(Enum):
 
     LOOK_UP = auto()
     SEND = auto()
-    WAIT = auto()
     FINISH = auto()
 
 
@@ -27,15 +26,12 @@ class Situation:
     """What is known of a pending transfer, whose `amount` is negative for a revocation.
 
     `unknown_for` is the µs since the first request whose result is unknown, if there is one.
-    `delivered` and `coming` are of the same account, season and reward: what the provider has
-    confirmed, and the grants that are pending. `found` is the answer of a lookup, once `looked_up`.
+    `found` is the amount that the provider reports, when asked or once `looked_up`.
     """
 
     amount: int
     sends: int = 0
     unknown_for: int | None = None
-    delivered: int = 0
-    coming: int = 0
     looked_up: bool = False
     found: int | None = None
 
@@ -43,7 +39,7 @@ class Situation:
 def next_step(known: Situation, provider: Promises) -> Step | Review:
     """A lookup that finds nothing proves nothing: the first request may still be on its way."""
     if known.found is not None:
-        if known.found == abs(known.amount):
+        if known.found == known.amount or 0 <= known.found <= -known.amount:
             return Step.FINISH
         return Review(f"the provider has {known.found:,} under this key, not {abs(known.amount):,}")
     if known.sends and provider.looks_up and not known.looked_up:
@@ -52,11 +48,6 @@ def next_step(known: Situation, provider: Promises) -> Step | Review:
         seen = "a lookup finds nothing" if provider.looks_up else "it cannot be looked up"
         risk = "no longer deduplicates it" if provider.window > 0 else "does not deduplicate"
         return Review(f"it was sent and no answer came; {seen}, and the provider {risk}")
-    if known.amount < 0:
-        if not provider.revokes:
-            return Review("the provider cannot revoke")
-        if known.delivered + known.amount < 0:
-            if known.coming:
-                return Step.WAIT
-            return Review(f"it would take back more than the {known.delivered:,} known to be given")
+    if known.amount < 0 and not provider.revokes:
+        return Review("the provider cannot revoke")
     return Step.SEND

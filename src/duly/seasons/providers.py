@@ -15,7 +15,10 @@ MAX_TIMEOUT = 60
 
 
 class Transfer(BaseModel):
-    """One grant or revocation. `key` is the same on every request for it; `amount` is positive."""
+    """One grant or revocation. `key` is the same on every request for it; `amount` is positive.
+
+    `debt` asks a revocation to take all of it, even if that leaves less than nothing.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -24,6 +27,7 @@ class Transfer(BaseModel):
     account: str
     reward: str
     amount: int
+    debt: bool = False
 
 
 class ProviderRefused(Exception):
@@ -51,8 +55,8 @@ class Provider(ABC):
     async def grant(self, transfer: Transfer) -> None:
         """Give the account the amount."""
 
-    async def revoke(self, transfer: Transfer) -> None:
-        """Take all of the amount from the account, or none. Needed with `can_revoke`."""
+    async def revoke(self, transfer: Transfer) -> int | None:
+        """Take the amount. If less was left, return what was taken. Needed with `can_revoke`."""
         raise NotImplementedError
 
     async def look_up(self, key: str) -> int | None:

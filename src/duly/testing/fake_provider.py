@@ -55,8 +55,11 @@ class FakeProvider(Provider):
     async def grant(self, transfer: Transfer) -> None:
         self._serve("grant", transfer, transfer.amount)
 
-    async def revoke(self, transfer: Transfer) -> None:
-        self._serve("revoke", transfer, -transfer.amount)
+    async def revoke(self, transfer: Transfer) -> int:
+        left = max(self.balances[transfer.account, transfer.reward], 0)
+        taken = transfer.amount if transfer.debt else min(transfer.amount, left)
+        self._serve("revoke", transfer, -taken)
+        return self._amounts[transfer.key]
 
     async def look_up(self, key: str) -> int | None:
         self.calls.append(("look_up", key))
@@ -74,9 +77,7 @@ class FakeProvider(Provider):
             raise ProviderUnavailable("it was told to be unavailable")
         repeat = self.deduplicates_for and transfer.key in self._amounts
         if mishap != "lose request" and not repeat:
-            if self.balances[transfer.account, transfer.reward] + change < 0:
-                raise ProviderRefused("the account does not hold that much")
             self.balances[transfer.account, transfer.reward] += change
-            self._amounts[transfer.key] += transfer.amount
+            self._amounts[transfer.key] += abs(change)
         if mishap:
             raise ConnectionError("no answer came")
