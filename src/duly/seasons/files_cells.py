@@ -17,7 +17,7 @@ _NUMBERS = {
     mark: re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}(\{group}\d\d)*(\{group}\d{{3}})+)(\{mark}\d*)?")
     for mark, group in (".,", ",.")
 }
-_EXPONENT = re.compile(r"[-+]?\d([.,]\d+)?[eE][-+]?\d+")
+_EXPONENT = re.compile(r"[-+]?\d([.,]\d+)?[eE][-+]?\d{1,3}")
 
 _UNIX = re.compile(r"(\d{10}(?:\.\d{1,9})?)|\d{13}")
 _TIME = re.compile(
@@ -44,8 +44,13 @@ def whole_number(text: str, decimal_mark: Callable[[], str | None]) -> int:
     if _PLAIN.fullmatch(text):
         return int(text)
     if _EXPONENT.fullmatch(text):
-        raise ValueError("may have lost digits; format the column as plain numbers and save again")
-    readings = _readings(text)
+        readings = {"": Decimal(text.replace(",", "."))}
+        if int(readings[""].as_tuple().exponent) > 0:
+            raise ValueError(
+                "may have lost digits; format the column as plain numbers and save again"
+            )
+    else:
+        readings = _readings(text)
     if len(set(readings.values())) > 1:
         mark = decimal_mark()
         if mark is None and "." in text:
