@@ -1,10 +1,12 @@
 """Ranking seasons that close fairly, pay each reward once, and can be corrected and proved."""
 
 from duly.seasons.base import SeasonRefused
+from duly.seasons.event import Event
 from duly.seasons.rules import Rules
 from duly.seasons.service import Seasons
 
 __all__ = [
+    "Event",
     "Rules",
     "SeasonRefused",
     "Seasons",

@@ -126,7 +126,7 @@ def authorize(caller: Who, role: str | Sequence[str]) -> Caller:
 def one_line(text: str, name: str, most: int = MAX_NAME) -> str:
     """Return the argument `name` if it is one line of text, and refuse it otherwise."""
     if not (isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= most):
-        problem = Violation(name, f"must be one line of 1 to {most:,} characters")
+        problem = Violation(name, "text", f"must be one line of 1 to {most:,} characters")
         raise InvalidValue("the request", [problem])
     return text
 

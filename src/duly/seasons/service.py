@@ -1,26 +1,38 @@
 """`Seasons`: every part, put together over one app."""
 
-from collections.abc import Callable
 from typing import Any
 
 from duly.engine.app import App
 from duly.seasons.base import SeasonsBase
+from duly.seasons.catalog import Catalog
+from duly.seasons.ingest import Ingest, Validate
+from duly.seasons.rulings import Judging
+from duly.seasons.shards import Watermarks
 
 
 class Seasons(
+    Catalog,
+    Watermarks,
+    Judging,
+    Ingest,
     SeasonsBase,
 ):
-    """Ranking seasons on an app's SQLite or PostgreSQL store."""
+    """Ranking seasons on an app's SQLite or PostgreSQL store.
+
+    `validate(event)`, plain or async, judges each arriving event before it is stored. The event is
+    held if that returns False or a reason as text, or raises.
+    """
 
     def __init__(
         self,
         app: App,
         *,
-        validate: Callable[..., Any] | None = None,
+        validate: Validate | None = None,
         provider: Any = None,
         on_adjustment: Any = None,
     ) -> None:
         self.app = app
+        app.features[Seasons] = self
         self._validate = validate
         self._provider = provider
         self._on_adjustment = on_adjustment

@@ -1,0 +1,175 @@
+"""Makes seasons, adds versions of their rules, and says how each stands."""
+
+from collections import Counter
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from duly.engine.twins import twin
+from duly.model.errors import Misuse
+from duly.model.time import to_datetime
+from duly.seasons import base, cutoffs, scores, shards, tally
+from duly.seasons.base import (
+    OVERSEERS,
+    READERS,
+    Opened,
+    Season,
+    SeasonRefused,
+    SeasonsBase,
+    Status,
+    Who,
+    authorize,
+    locking,
+    one_line,
+    reading_rules,
+)
+from duly.seasons.rules import Rules
+from duly.seasons.storing import MAX_VOLUME
+from duly.store.records import AuditEntry
+from duly.store.sql.audit import auditing
+from duly.store.sql.script import Script, Statement, load
+
+SQL = load("duly.seasons", "catalog.sql")
+_PAGE = 200_000
+
+
+class SeasonSummary(BaseModel):
+    """A season at a glance."""
+
+    name: str
+    status: Status
+    opens_at: datetime
+    closes_at: datetime
+    created_at: datetime
+    rule_version: int
+
+
+class EventCounts(BaseModel):
+    """How a season's events fall under its newest rules. An admitted one is among the `counted`."""
+
+    counted: int = 0
+    held: int = 0
+    late: int = 0
+    outside: int = 0
+    voided: int = 0
+
+
+class SeasonInfo(SeasonSummary):
+    """A season in full. `lags` says which shards bar the seal, and `flags` counts accounts."""
+
+    rules: Rules
+    events: EventCounts
+    flags: dict[str, int]
+    shards: list[shards.ShardProgress]
+    lags: list[str]
+    cutoffs: list[cutoffs.Cutoff]
+
+
+class Catalog(SeasonsBase):
+    """Makes and describes seasons."""
+
+    async def create(self, season: str, rules: Rules | str, *, caller: Who = None) -> SeasonSummary:
+        """Make a season from `Rules`, or from their TOML text. An exact repeat changes nothing."""
+        who = authorize(caller, "operator")
+        creating = _creating(one_line(season, "season"), _as_rules(rules), who.id)
+        store = await self._store(create=True)
+        assert store is not None
+        await store.transact(creating)
+        return _summary(await self._open(season, who, "operator"))
+
+    async def add_rules(
+        self, season: str, rules: Rules | str, *, caller: Who = None
+    ) -> SeasonSummary:
+        """Add a version of the rules, if they differ. After the seal it applies through `correct`."""
+        opened = await self._open(season, caller, "operator")
+        await opened.store.transact(_adding(opened, _as_rules(rules)))
+        return _summary(await scores.catch_up(opened))
+
+    async def describe(self, season: str, *, caller: Who = None) -> SeasonInfo:
+        """Return a season's status, rules, counts, watermarks and cutoffs."""
+        opened = await self._open(season, caller, OVERSEERS)
+        ruled = await tally.rulings(opened.store, opened.season.id, opened.season.last_number)
+        progress = await shards.progress(opened)
+        return SeasonInfo(
+            **dict(_summary(opened)),
+            rules=opened.rules,
+            events=await _counts(opened, ruled),
+            flags=Counter(ruled.flags.values()),
+            shards=progress,
+            lags=[shard.lag for shard in progress if shard.lag],
+            cutoffs=await cutoffs.history(opened),
+        )
+
+    async def list(self, *, caller: Who = None) -> list[SeasonSummary]:
+        """Return every season, oldest first."""
+        who = authorize(caller, [*OVERSEERS, "scorer"])
+        store = await self._store()
+        rows = await store.select(f"{base.SQL['seasons']} ORDER BY id") if store else ()
+        return [_summary(await self._open(row[1], who, READERS)) for row in rows]
+
+    create_sync = twin(create)
+    add_rules_sync = twin(add_rules)
+    describe_sync = twin(describe)
+    list_sync = twin(list)
+
+
+def _as_rules(rules: Rules | str) -> Rules:
+    if not isinstance(rules, Rules | str):
+        raise Misuse(f"rules must be Rules or their TOML text, not {type(rules).__name__}")
+    return Rules.from_toml(rules) if isinstance(rules, str) else rules
+
+
+def _creating(name: str, rules: Rules, actor: str) -> Script[None]:
+    yield Statement(SQL["one at a time"])
+    if rows := (yield Statement(f"{base.SQL['seasons']} WHERE name = $1", [name])):
+        if (yield from reading_rules(Season(*rows[0]))) != rules:
+            raise SeasonRefused(
+                f"season {name!r} exists, with other rules; choose another name, or add a version "
+                "with `duly season rules`"
+            )
+        return
+    [(season,)] = yield Statement(SQL["next id"])
+    yield Statement(SQL["create"], (season, name, scores.first_board(season)))
+    yield Statement(SQL["add rules"], (season, 1, rules.model_dump_json(), actor))
+    yield from auditing([AuditEntry("season.create", actor, None, {"season": name})])
+
+
+def _adding(opened: Opened, rules: Rules) -> Script[None]:
+    season = yield from locking(opened.season)
+    if (yield from reading_rules(season)) == rules:
+        return
+    if rules.score == "sum" and season.volume >= MAX_VOLUME:
+        raise SeasonRefused("this season's scores are too large to sum; keep to best or latest")
+    version = season.rule_version + 1
+    text = rules.model_dump_json()
+    yield Statement(SQL["add rules"], (season.id, version, text, opened.caller.id))
+    yield Statement(SQL["use rules"], (season.id, version))
+    yield from opened.auditing("rules", version=version)
+
+
+def _summary(opened: Opened) -> SeasonSummary:
+    season, rules = opened.season, opened.rules
+    return SeasonSummary(
+        name=season.name,
+        status=season.status(rules),
+        opens_at=rules.opens_at,
+        closes_at=rules.closes_at,
+        created_at=to_datetime(season.created_at),
+        rule_version=season.rule_version,
+    )
+
+
+async def _counts(opened: Opened, ruled: tally.Rulings) -> EventCounts:
+    store, season, window = opened.store, opened.season, tally.Window.of(opened.rules)
+    counts: Counter[str] = Counter()
+    for after in range(0, season.last_number, _PAGE):
+        span = season.id, after, min(after + _PAGE, season.last_number)
+        for count, *facts in await store.select(SQL["kinds of event"], *span, *window[:3]):
+            counts[tally.verdict(window, *facts)] += count
+    numbers = [*ruled.voided, *ruled.admitted]
+    for number, *facts in await store.select(SQL["ruled events"], season.id, numbers):
+        falls = tally.verdict(window, *facts)
+        if number in ruled.voided or falls != "outside":
+            counts[falls] -= 1
+            counts["voided" if number in ruled.voided else "counted"] += 1
+    return EventCounts(**counts)

@@ -1,0 +1,25 @@
+-- name: next id
+SELECT coalesce(max(id), 0) + 1 FROM duly.seasons
+
+-- name: one at a time
+SELECT version FROM duly.features WHERE name = 'seasons/schema.sql' FOR UPDATE
+
+-- name: create
+INSERT INTO duly.seasons (id, name, created_at, board, last_board)
+VALUES ($1, $2, (SELECT now FROM duly.clock), $3, $3)
+
+-- name: add rules
+INSERT INTO duly.season_rules VALUES ($1, $2, $3, $4, (SELECT now FROM duly.clock))
+
+-- name: use rules
+UPDATE duly.seasons SET rule_version = $2 WHERE id = $1
+
+-- name: kinds of event
+-- Events that fall alike, with one of each group's times to stand for it.
+SELECT count(*), min(occurred_at), min(received_at), min(hold) FROM duly.season_events
+WHERE season = $1 AND number > $2 AND number <= $3
+GROUP BY occurred_at >= $4 AND occurred_at < $5, received_at > $6, hold IS NULL
+
+-- name: ruled events
+SELECT number, occurred_at, received_at, hold FROM duly.season_events
+WHERE season = $1 AND number = ANY($2)
