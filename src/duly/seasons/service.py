@@ -7,10 +7,16 @@ from duly.seasons.base import SeasonsBase
 from duly.seasons.catalog import Catalog
 from duly.seasons.ingest import Ingest, Validate
 from duly.seasons.rulings import Judging
+from duly.seasons.sealing import Sealer, Sealing
 from duly.seasons.shards import Watermarks
+from duly.seasons.standings import Ranking
+from duly.seasons.verifying import Verifying
 
 
 class Seasons(
+    Ranking,
+    Sealing,
+    Verifying,
     Catalog,
     Watermarks,
     Judging,
@@ -36,3 +42,4 @@ class Seasons(
         self._validate = validate
         self._provider = provider
         self._on_adjustment = on_adjustment
+        app.chores.append(Sealer(self))
