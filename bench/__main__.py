@@ -13,6 +13,7 @@ SUITES = (
     "audit",
     "actors",
     "replication",
+    "seasons",
     "soak",
 )
 

@@ -2,11 +2,13 @@
 
 from duly.seasons.base import SeasonRefused
 from duly.seasons.event import Event
+from duly.seasons.importing import ImportReport
 from duly.seasons.rules import Rules
 from duly.seasons.service import Seasons
 
 __all__ = [
     "Event",
+    "ImportReport",
     "Rules",
     "SeasonRefused",
     "Seasons",

@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
+import io
 import os
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import repeat
-from operator import floordiv, sub
+from operator import floordiv, itemgetter, sub
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,6 +27,9 @@ __all__ = ["BadRow", "Batch", "EventFile"]
 
 Misfit: TypeAlias = Callable[[Row], str | None]
 
+BATCH_ROWS = 10_000
+_BATCH_EVIDENCE = 4 * 1024 * 1024
+_event_id = itemgetter(0)
 _NAMES = ("event_id", "account", "shard")
 _TIMES = ("occurred_at", "received_at")
 _RANGES = {"score": (-event.MAX_SCORE, event.MAX_SCORE), "position": (1, event.MAX_POSITION)}
@@ -103,11 +107,24 @@ class EventFile:
         # A private database spills to disk, so counting equal rows takes constant memory.
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
-            for page, fraction in self._pages():
-                rows, bad = self._rows(page, misfit)
-                if identify and not all(row[0] for row in rows):
-                    rows = _identified(rows, seen)
+            for batch in self._gathered(misfit):
+                if identify and not all(map(_event_id, batch.rows)):
+                    _identify(batch.rows, seen)
+                yield batch
+
+    def _gathered(self, misfit: Misfit) -> Iterator[Batch]:
+        rows: list[Row] = []
+        bad: list[BadRow] = []
+        evidence = 0
+        for page, fraction in self._pages():
+            good, faults = self._rows(page, misfit)
+            rows += good
+            bad += faults
+            evidence += sum(map(len, page.cells.get("evidence", ())))
+            if len(rows) + len(bad) >= BATCH_ROWS or evidence >= _BATCH_EVIDENCE:
                 yield Batch(rows, bad, fraction)
+                rows, bad, evidence = [], [], 0
+        yield Batch(rows, bad, 1)
 
     def _option(self, field: str, given: datetime | str) -> int:
         flag = f"--{field.replace('_', '-')}"
@@ -125,10 +142,10 @@ class EventFile:
         if not self._path.is_file():
             raise Misuse(f"there is no file {name}; a folder or a pipe cannot be imported")
         try:
-            with self._path.open(encoding=self._encoding) as text:
+            with self._path.open("rb") as raw, io.TextIOWrapper(raw, self._encoding) as text:
                 size = self._path.stat().st_size or 1
                 for page in files_tables.pages(text, self._columns, self._needed):
-                    yield page, min(text.buffer.tell() / size, 1)
+                    yield page, min(raw.tell() / size, 1)
         except UnicodeError:
             raise unreadable(
                 f"it is not {self._encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give "
@@ -228,7 +245,7 @@ def _clean(field: str, cells: Sequence[str]) -> list[Any] | None:
     return None
 
 
-def _identified(rows: list[Row], seen: sqlite3.Connection) -> list[Row]:
+def _identify(rows: list[Row], seen: sqlite3.Connection) -> None:
     """Give each row without an ID one from its values, and its ordinal among equal rows."""
     contents = {
         index: hashlib.blake2b(to_json(row[1:4] + row[5:]), digest_size=12).hexdigest()
@@ -247,4 +264,3 @@ def _identified(rows: list[Row], seen: sqlite3.Connection) -> list[Row]:
     seen.execute(
         "REPLACE INTO seen SELECT key, value FROM json_each(?)", [to_json(counts).decode()]
     )
-    return rows

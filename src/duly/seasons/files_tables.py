@@ -12,7 +12,7 @@ import msgspec
 
 from duly.model.errors import InvalidValue, Violation
 
-PAGE_ROWS = 5000
+PAGE_ROWS = 250  # small enough to stay in the processor's cache, and to spare the collector
 MAX_LINE = 1024 * 1024
 MAX_TITLE_LINES = 50
 NOT_TEXT = "\0"  # the cell of a JSON list, object or boolean, which no field accepts

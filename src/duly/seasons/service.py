@@ -5,6 +5,7 @@ from typing import Any
 from duly.engine.app import App
 from duly.seasons.base import SeasonsBase
 from duly.seasons.catalog import Catalog
+from duly.seasons.importing import Importing
 from duly.seasons.ingest import Ingest, Validate
 from duly.seasons.rulings import Judging
 from duly.seasons.sealing import Sealer, Sealing
@@ -14,6 +15,7 @@ from duly.seasons.verifying import Verifying
 
 
 class Seasons(
+    Importing,
     Ranking,
     Sealing,
     Verifying,

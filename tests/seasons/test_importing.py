@@ -1,0 +1,85 @@
+import pytest
+
+from duly.model.caller import Caller
+from duly.model.errors import Forbidden, InvalidValue
+from duly.seasons import Rules
+
+RULES = """
+opens_at = 2024-09-01T00:00:00Z
+closes_at = 2024-10-01T00:00:00Z
+tiers = [{ ranks = [1, 1], rewards = { gems = 1 } }]
+"""
+AT = "2024-09-03T10:00:00Z"
+HEADER = "account,score,occurred_at\n"
+PLAIN = f"{HEADER}ada,5,{AT}\nada,5,{AT}\nbo,7,{AT}\n"
+
+
+@pytest.fixture
+async def load(seasons, tmp_path):
+    await seasons.create("s", Rules.from_toml(RULES))
+
+    async def load(text, season="s", received_at="occurred", **options):
+        (tmp_path / "events").write_text(text)
+        return await seasons.import_file(
+            season, tmp_path / "events", received_at=received_at, **options
+        )
+
+    return load
+
+
+async def scores(seasons):
+    return {line.account: line.score for line in (await seasons.standings("s")).standings}
+
+
+async def test_importing_twice_changes_nothing(seasons, load):
+    stages = {}
+    assert (await load(PLAIN, progress=stages.__setitem__)).counted == 3
+    assert stages == {"checking": 1, "storing": 1, "ranking": 1}
+    again = await load(PLAIN.replace(",", ";"))
+    assert (again.counted, again.duplicate) == (0, 3)
+    assert "imported already" in again.summary()
+    assert await scores(seasons) == {"ada": 10, "bo": 7}
+
+
+async def test_bad_rows_stop_the_whole_import_unless_skipped(seasons, load):
+    text = HEADER + f"ada,1,{AT}\n" * 10_001 + f"bo,x,{AT}\n" * 30
+    with pytest.raises(InvalidValue, match=r"line 10003: score 'x'.*30 of 10,031.*--skip-bad"):
+        await load(text)
+    assert await scores(seasons) == {}
+    report = await load(text, skip_bad=True)
+    assert (report.counted, report.refused, len(report.problems)) == (10_001, 30, 20)
+
+
+async def test_the_advice_for_a_file_that_counts_for_nothing_can_be_followed(seasons, load):
+    late = await load(PLAIN, received_at=None)
+    assert (late.late, late.stored) == (3, False)
+    assert "--received-at occurred" in late.advice
+    outside = await load(PLAIN.replace("2024", "2023"))
+    assert (outside.outside, outside.stored) == (3, False)
+    assert "--occurred-at" in outside.advice
+    assert (await load(PLAIN.replace("2024", "2023"), occurred_at=AT)).counted == 3
+
+
+async def test_each_row_is_in_one_count(load):
+    report = await load(
+        f"event_id,{HEADER[:-1]},received_at\n1,a,1,{AT},{AT}\n1,a,1,{AT},{AT}\n1,a,2,{AT},{AT}\n"
+        f"2,a,1,2024-08-01T00:00Z,{AT}\n3,a,1,{AT},2024-09-02T00:00Z\n4,a,x,{AT},{AT}\n",
+        received_at=None,
+        skip_bad=True,
+    )
+    assert report.summary().startswith(
+        "6 rows: 1 counted, 1 duplicate, 1 conflicting, 0 late, 1 held, 1 outside the season, 1 refused"
+    )
+
+
+async def test_a_row_that_does_not_fit_the_shards_is_named_by_line(seasons, load):
+    await seasons.create("sharded", Rules.from_toml(RULES + 'shards = ["eu"]'))
+    with pytest.raises(InvalidValue, match=r"line 4: .*shard"):
+        await load(PLAIN, "sharded")
+    with pytest.raises(InvalidValue, match=r"valid: line 3: .*1 of 2"):
+        await load(f"shard,position,{HEADER}eu,1,a,1,{AT}\nus,1,a,1,{AT}\n", "sharded")
+
+
+async def test_only_an_operator_imports(load):
+    with pytest.raises(Forbidden):
+        await load(PLAIN, caller=Caller("game", roles=frozenset({"scorer"})))
