@@ -20,7 +20,7 @@ __all__ = ["MAX_EVENTS", "MAX_ROWS", "Ingest", "Problem", "Receipt", "Validate",
 
 log = logging.getLogger("duly.seasons")
 
-Validate: TypeAlias = Callable[[Event], bool | str | None | Awaitable[bool | str | None]]
+Validate: TypeAlias = Callable[[Event], bool | str | Awaitable[bool | str | None] | None]
 
 MAX_EVENTS = 10_000
 MAX_EVIDENCE = 16 * 1024 * 1024  # of one batch

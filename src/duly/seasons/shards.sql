@@ -7,7 +7,7 @@ INSERT INTO duly.season_watermarks VALUES ($1, $2, $3, $4)
 ON CONFLICT (season, shard, position) DO UPDATE SET complete_to = excluded.complete_to
 
 -- name: behind
--- Each watermark that is the last before some position from $3 to $4.
+-- Each watermark that is the last before some position of a range.
 SELECT position, complete_to FROM duly.season_watermarks
 WHERE season = $1 AND shard = $2 AND position < $4 AND position >= coalesce((
     SELECT max(position) FROM duly.season_watermarks
