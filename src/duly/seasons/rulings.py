@@ -169,7 +169,8 @@ def _appending(opened: Opened, season: Season, rulings: Rows) -> Script[None]:
 
 
 def _model(row: Sequence[Any]) -> Ruling:
-    return Ruling(**dict(zip(Ruling.model_fields, (*row[:5], to_datetime(row[5])), strict=True)))
+    values = *row[:5], to_datetime(row[5])
+    return Ruling.model_validate(dict(zip(Ruling.model_fields, values, strict=True)))
 
 
 def _held(window: Window, row: Sequence[Any]) -> HeldEvent:
