@@ -2,14 +2,21 @@
 
 from duly.seasons.base import SeasonRefused
 from duly.seasons.event import Event
+from duly.seasons.http_provider import HttpProvider
 from duly.seasons.importing import ImportReport
+from duly.seasons.providers import Provider, ProviderRefused, ProviderUnavailable, Transfer
 from duly.seasons.rules import Rules
 from duly.seasons.service import Seasons
 
 __all__ = [
     "Event",
+    "HttpProvider",
     "ImportReport",
+    "Provider",
+    "ProviderRefused",
+    "ProviderUnavailable",
     "Rules",
     "SeasonRefused",
     "Seasons",
+    "Transfer",
 ]

@@ -5,16 +5,24 @@ from typing import Any
 from duly.engine.app import App
 from duly.seasons.base import SeasonsBase
 from duly.seasons.catalog import Catalog
+from duly.seasons.explaining import Explaining
 from duly.seasons.importing import Importing
 from duly.seasons.ingest import Ingest, Validate
+from duly.seasons.providers import Provider
+from duly.seasons.reconciling import Reconciling
+from duly.seasons.resolving import Resolving
 from duly.seasons.rulings import Judging
 from duly.seasons.sealing import Sealer, Sealing
 from duly.seasons.shards import Watermarks
 from duly.seasons.standings import Ranking
+from duly.seasons.transfers import Carrier
 from duly.seasons.verifying import Verifying
 
 
 class Seasons(
+    Explaining,
+    Reconciling,
+    Resolving,
     Importing,
     Ranking,
     Sealing,
@@ -36,12 +44,14 @@ class Seasons(
         app: App,
         *,
         validate: Validate | None = None,
-        provider: Any = None,
+        provider: Provider | None = None,
         on_adjustment: Any = None,
     ) -> None:
         self.app = app
         app.features[Seasons] = self
         self._validate = validate
         self._provider = provider
+        if provider is not None:
+            Carrier(app, provider).declare()
         self._on_adjustment = on_adjustment
         app.chores.append(Sealer(self))

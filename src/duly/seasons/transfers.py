@@ -53,14 +53,18 @@ def sending(session: Session, ids: Sequence[str]) -> Script[None]:
 
 
 class Carrier:
-    """Declares the operation on an app, and does what `next_step` decides."""
+    """Does what `next_step` decides."""
 
     def __init__(self, app: App, provider: Provider) -> None:
         self._app = app
         self._provider = provider
         self._promises = promises_of(provider)
-        declare = app.operation(OPERATION, deferred=True, retry=RETRY, timeout=3 * MAX_TIMEOUT)
-        declare(self.carry)
+
+    def declare(self) -> None:
+        """Add the operation to the app. An attempt has time for a lookup and a request."""
+        self._app.operation(OPERATION, deferred=True, retry=RETRY, timeout=3 * MAX_TIMEOUT)(
+            self.carry
+        )
 
     async def carry(self, value: Order) -> None:
         """Have the provider carry out a season's grant or revocation, once."""
