@@ -149,7 +149,7 @@ def _checking(season: Season, draft: Draft, sheet: int) -> Script[None]:
     if not stale and not season.cutoff:
         values = season.id, draft.through, tally.Window.of(draft.rules).deadline
         [(stale,)] = yield Statement(SQL["overtaken"], values)
-    if stale or (yield from sheets.counting(sheet)) != draft.ranked:
+    if stale or not (yield from sheets.checking(sheet, draft.ranked)):
         raise Overtaken(
             f"season {season.name!r} changed while its cutoff was being made; "
             "let any import or correction end, and try again"

@@ -35,4 +35,11 @@ CREATE TABLE duly.season_standings (
     score bigint NOT NULL,
     PRIMARY KEY (sheet, place)
 ) /* WITHOUT ROWID */;
-CREATE UNIQUE INDEX season_standings_account ON duly.season_standings (sheet, account);
+
+-- An index would do, but each batch would rewrite all of it. This is written in its own order.
+CREATE TABLE duly.season_places (
+    sheet bigint NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    place bigint NOT NULL,
+    PRIMARY KEY (sheet, account)
+) /* WITHOUT ROWID */;

@@ -62,8 +62,7 @@ async def compute(opened: Opened, through: int, rule_version: int) -> Draft:
     found = await tally.rulings(store, season, through)
     events = digest.EventSet()
     scores: dict[str, Tally] = {}
-    async for page in tally.pages(store, season, through):
-        counted = tally.counting(rules, found, page)
+    async for counted in tally.counted(store, season, rules, found, through):
         events.add(counted)
         fold(rules, scores, counted)
     for account in found.confirmed:

@@ -1,6 +1,7 @@
 """What an account's events come to, and where that puts it. Nothing here touches a store."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from duly.seasons.rules import Rules
@@ -16,17 +17,20 @@ def _sign(rules: Rules) -> int:
 
 def fold(rules: Rules, tallies: dict[str, Tally], events: Iterable[Sequence[Any]]) -> None:
     """Add events that count, in any order. Each begins `event_id, account, score, occurred_at`."""
-    mode, factor = rules.score, _sign(rules)
-    for event in events:
-        event_id, account, score, at = event[:4]
-        old = tallies.get(account)
-        if mode == "sum":
-            tallies[account] = (old[0] + score, max(old[1], at), "") if old else (score, at, "")
-        elif mode == "best":
-            if not old or (factor * score, at) < (factor * old[0], old[1]):
+    get, factor = tallies.get, _sign(rules)
+    columns = map(itemgetter(0, 1, 2, 3), events)
+    if rules.score == "sum":
+        for _, account, score, at in columns:
+            total, reached, _ = get(account) or (0, at, "")
+            tallies[account] = total + score, at if at > reached else reached, ""
+    elif rules.score == "best":
+        for _, account, score, at in columns:
+            if not (old := get(account)) or (factor * score, at) < (factor * old[0], old[1]):
                 tallies[account] = score, at, ""
-        elif not old or (at, event_id) > old[1:]:
-            tallies[account] = score, at, event_id
+    else:
+        for event_id, account, score, at in columns:
+            if not (old := get(account)) or (at, event_id) > old[1:]:
+                tallies[account] = score, at, event_id
 
 
 def sort_key(rules: Rules, tally: Tally) -> tuple[int, int]:

@@ -1,16 +1,18 @@
 """Sheets: the stored standings of cutoffs, written and removed in short transactions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from operator import attrgetter
 
 from duly.seasons.base import Opened, locking
 from duly.seasons.drafts import Draft
 from duly.seasons.ranking import Line
-from duly.store.sql.script import Script, Statement, load
+from duly.store.sql.script import Rows, Script, Statement, load
 
 SQL = load("duly.seasons", "sheets.sql")
 BATCH = 10_000
-_COLUMNS = "place:bigint rank:bigint account:text score:bigint sheet:bigint"
+_PLACES = "duly.season_places", "account:text place:bigint sheet:bigint"
+_LINES = "duly.season_standings", "place:bigint rank:bigint account:text score:bigint sheet:bigint"
 
 
 async def write(opened: Opened, draft: Draft) -> int:
@@ -20,25 +22,30 @@ async def write(opened: Opened, draft: Draft) -> int:
     """
     sheet = int(sha256(f"{opened.season.id} {draft.digest}".encode()).hexdigest()[:15], 16)
 
-    def writing(lines: Sequence[Line]) -> Script[bool]:
+    def writing(table: str, columns: str, rows: Rows) -> Script[bool]:
         if (yield from locking(opened.season)).cutoff != draft.follows:
             return False
         yield Statement(SQL["begin"], (sheet, opened.season.id))
-        rows = [(*line, sheet) for line in lines]
-        table = "duly.season_standings"
-        yield from opened.store.inserting(table, _COLUMNS, rows, "ON CONFLICT DO NOTHING")
+        yield from opened.store.inserting(table, columns, rows, "ON CONFLICT DO NOTHING")
         return True
 
-    for at in range(0, draft.ranked, BATCH):
-        if not await opened.store.transact(writing(draft.lines[at : at + BATCH])):
+    def batches() -> Iterator[Script[bool]]:
+        by_account = sorted(draft.lines, key=attrgetter("account"))
+        for at in range(0, draft.ranked, BATCH):
+            yield writing(*_LINES, [(*line, sheet) for line in draft.lines[at : at + BATCH]])
+            places = [(line.account, line.place, sheet) for line in by_account[at : at + BATCH]]
+            yield writing(*_PLACES, places)
+
+    for batch in batches():
+        if not await opened.store.transact(batch):
             break
     return sheet
 
 
-def counting(sheet: int) -> Script[int]:
-    """How many lines a sheet has."""
-    [(count,)] = yield Statement(SQL["count"], [sheet])
-    return int(count)
+def checking(sheet: int, ranked: int) -> Script[bool]:
+    """Whether a sheet is whole. A sweep may have taken some of it while it was written."""
+    [(lines, places)] = yield Statement(SQL["count"], [sheet])
+    return bool(lines == places == ranked)
 
 
 async def sweep(opened: Opened) -> None:
@@ -47,11 +54,9 @@ async def sweep(opened: Opened) -> None:
     def removing() -> Script[bool]:
         yield from locking(opened.season)
         for (sheet,) in (yield Statement(SQL["abandoned"], [opened.season.id])):
-            [(last,)] = yield Statement(SQL["last place"], [sheet])
-            if last is None:
-                yield Statement(SQL["forget"], [sheet])
-            else:
-                yield Statement(SQL["shorten"], (sheet, last - BATCH))
+            yield Statement(SQL["remove lines"], (sheet, BATCH))
+            yield Statement(SQL["remove places"], (sheet, BATCH))
+            yield Statement(SQL["forget"], [sheet])
             return True
         return False
 

@@ -84,11 +84,11 @@ class Ranking(SeasonsBase):
         if top is not None and (type(top) is not int or not 1 <= top <= MAX_TOP):
             raise _invalid("top", f"must be from 1 to {MAX_TOP:,}; for more, page with after")
         if around is None:
-            return await _read(opened, lambda *now: _page(*now, after, top or PAGE))
+            return await _read(opened, lambda now, cutoff: _page(now, cutoff, after, top or PAGE))
         if after is not None:
             raise _invalid("after", "cannot be given with around")
         sides = (NEIGHBOURS, NEIGHBOURS) if top is None else ((top - 1) // 2, top // 2)
-        return await _read(opened, lambda *now: _around(*now, around, *sides))
+        return await _read(opened, lambda now, cutoff: _around(now, cutoff, around, *sides))
 
     async def rank(self, season: str, account: str, *, caller: Who = None) -> Rank:
         """Return one account's standing, or raise `NotFound` if it is not ranked."""

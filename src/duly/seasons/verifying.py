@@ -79,9 +79,12 @@ async def _in_standings(opened: Opened, sealed: Cutoff, found: Draft) -> list[st
     moved: list[tuple[Line | None, Line | None]] = []
     while lines := await sheets.page(opened, sealed.sheet, after, sheets.BATCH):
         after = lines[-1].place
+        looked_up = await sheets.lines_of(opened, sealed.sheet, [line.account for line in lines])
         for stored in lines:
             if (due := unseen.pop(stored.account, None)) != stored:
                 (moved if due and due.score == stored.score else causes).append((stored, due))
+            elif stored.account not in looked_up:
+                causes.append((None, due))
     pairs = [*causes, *((None, due) for due in unseen.values()), *moved]
     named = [
         f"account {line.account!r} is stored {_told(stored)}, and the events leave it {_told(due)}"
