@@ -19,7 +19,7 @@ from duly.seasons import Rules, Seasons
 
 EVENTS = 1_000_000
 EVENTS_AN_ACCOUNT = 5
-MOST_RUNS = 3
+MOST_RUNS = 2
 READS = 21
 OPENS = datetime(2024, 9, 1, tzinfo=UTC)
 RULES = """
