@@ -3,7 +3,7 @@ SELECT account FROM duly.season_entitlements WHERE season = $1 AND account > $2
 ORDER BY account LIMIT 1 OFFSET $3
 
 -- name: books
--- One statement, so one moment, for the accounts in a range, which is put in at {accounts}.
+-- One statement, so one moment, for the accounts that the caller picks.
 SELECT account, reward, 'entitlement', '', amount, amount - taken, 0
 FROM duly.season_entitlements WHERE season = $1 AND {accounts}
 UNION ALL
