@@ -62,9 +62,10 @@ def test_a_file_gives_the_same_events_and_ids_however_it_was_saved(read, text):
 
 
 def test_another_encoding_is_asked_for_and_then_read(read):
-    with pytest.raises(DulyError, match="--encoding, such as utf-16"):
-        read(CLEAN.encode("utf-16"))
-    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == read(CLEAN)
+    with pytest.raises(DulyError, match="--encoding, such as cp1252"):
+        read(CLEAN.encode("cp1252"))
+    assert read(CLEAN.encode("cp1252"), encoding="cp1252") == read(CLEAN)
+    assert read(CLEAN.encode("utf-16")) == read(CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import io
+import json
 import os
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from duly.seasons import event, files_cells, files_tables
 from duly.seasons.event import Row
 from duly.seasons.files_cells import DateOrder
 from duly.seasons.files_tables import BadRow, Page, unreadable
-from duly.timing.cron import _read_zone
+from duly.timing.cron import read_zone
 
 __all__ = ["BadRow", "Batch", "EventFile"]
 
@@ -61,12 +62,12 @@ class EventFile:
         dates: DateOrder | None = None,
         encoding: str | None = None,
     ) -> None:
-        self._path, self._encoding, self._dates = Path(path), encoding or "utf-8-sig", dates
+        self._path, self._encoding, self._dates = Path(path), encoding, dates
         if dates not in (None, "dmy", "mdy"):
             raise Misuse("--dates must be dmy or mdy")
         try:
             self._zone: tzinfo | None = (
-                None if zone is None else UTC if zone.upper() == "UTC" else _read_zone(zone)
+                None if zone is None else UTC if zone.upper() == "UTC" else read_zone(zone)
             )
         except ValueError as error:
             raise Misuse(str(error)) from None
@@ -96,19 +97,16 @@ class EventFile:
             lambda: dates or files_cells.settle_date_order(self._column(*_TIMES))
         )
 
-    def batches(
-        self, misfit: Misfit = lambda _: None, *, identify: bool = True
-    ) -> Generator[Batch, None, None]:
+    def batches(self, misfit: Misfit = lambda _: None) -> Generator[Batch, None, None]:
         """Read the file from its start.
 
         `misfit` says why a row's shard and position do not fit the season, if they do not.
-        Without `identify`, a missing ID is left empty.
         """
         # A private database spills to disk, so counting equal rows takes constant memory.
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
             for batch in self._gathered(misfit):
-                if identify and not all(map(_event_id, batch.rows)):
+                if not all(map(_event_id, batch.rows)):
                     _identify(batch.rows, seen)
                 yield batch
 
@@ -142,14 +140,17 @@ class EventFile:
         if not self._path.is_file():
             raise Misuse(f"there is no file {name}; a folder or a pipe cannot be imported")
         try:
-            with self._path.open("rb") as raw, io.TextIOWrapper(raw, self._encoding) as text:
+            with (
+                self._path.open("rb") as raw,
+                io.TextIOWrapper(raw, self._encoding or json.detect_encoding(raw.peek(4))) as text,
+            ):
                 size = self._path.stat().st_size or 1
                 for page in files_tables.pages(text, self._columns, self._needed):
                     yield page, min(raw.tell() / size, 1)
         except UnicodeError:
             raise unreadable(
-                f"it is not {self._encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give "
-                "--encoding, such as utf-16 for Excel's Unicode Text or cp1252 for its plain CSV"
+                f"it is not {self._encoding or 'Unicode'} text; save it as CSV UTF-8, or give "
+                "--encoding, such as cp1252 for Excel's plain CSV"
             ) from None
         except (OSError, LookupError) as error:
             raise Misuse(f"cannot read {name}: {error}") from None

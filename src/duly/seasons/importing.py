@@ -5,14 +5,15 @@ import os
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from datetime import datetime
 from functools import partial
+from typing import TypeVar
 
 from pydantic import BaseModel
 
 from duly.engine.twins import twin
-from duly.model.errors import InvalidValue, Violation
+from duly.model.errors import InvalidValue, Misuse, Violation
 from duly.model.time import to_datetime
 from duly.seasons import scores, tally
 from duly.seasons.base import Opened, Who
@@ -20,6 +21,9 @@ from duly.seasons.event import Row
 from duly.seasons.files import BadRow, Batch, EventFile
 from duly.seasons.files_cells import DateOrder
 from duly.seasons.ingest import Ingest, Receipt, misfit
+from duly.seasons.spool import Spool
+
+T = TypeVar("T")
 
 MAX_LISTED = 20
 _FATES = {
@@ -140,24 +144,23 @@ class Importing(Ingest):
             dates=dates,
             encoding=encoding,
         )
-        batches = partial(file.batches, partial(misfit, opened.rules))
         show = progress or (lambda stage, fraction: None)
         survey = _Survey(opened)
-        async with aclosing(_read_ahead(batches(identify=False))) as checked:
-            async for batch in checked:
-                survey.add(batch)
-                show("checking", batch.fraction_read)
-        if survey.bad and not skip_bad:
-            raise survey.refusal()
+        with closing(Spool()) as spool:
+            checked = _read_ahead(_spooled(file.batches(partial(misfit, opened.rules)), spool))
+            async with aclosing(checked):
+                async for batch in checked:
+                    survey.add(batch)
+                    show("checking", batch.fraction_read)
+            if survey.bad and not skip_bad:
+                raise survey.refusal()
 
-        problems = [RowProblem(line=line, message=message) for line, message in survey.listed]
-        report = ImportReport(refused=survey.bad, problems=problems, stored=not survey.futile)
-        if report.stored:
-            await self._store_batches(opened, batches(), survey.bad, report, show)
-            show("ranking", 1)
-            await scores.catch_up(opened)
-        else:
-            report.late, report.outside = survey.fates["late"], survey.fates["outside"]
+            problems = [RowProblem(line=line, message=message) for line, message in survey.listed]
+            report = ImportReport(refused=survey.bad, problems=problems, stored=not survey.futile)
+            if report.stored:
+                await self._store_all(opened, spool, survey.rows - survey.bad, report, show)
+            else:
+                report.late, report.outside = survey.fates["late"], survey.fates["outside"]
         report.rows = sum(getattr(report, fate) for fate in _FATES)
         report.advice = None if report.counted else _advice(report, survey)
         if report.stored and report.rows > report.duplicate + report.conflicting + report.refused:
@@ -168,22 +171,35 @@ class Importing(Ingest):
 
     import_file_sync = twin(import_file)
 
-    async def _store_batches(
+    async def _store_all(
         self,
         opened: Opened,
-        batches: Generator[Batch, None, None],
-        bad: int,
+        spool: Spool,
+        count: int,
         report: ImportReport,
         show: Callable[[str, float], object],
     ) -> None:
-        async with aclosing(_read_ahead(batches)) as reading:
-            async for batch in reading:
-                if (bad := bad - len(batch.bad)) < 0:
-                    message = "it changed during the import; import it again once it is complete"
-                    raise InvalidValue("the file", [Violation("", "file_changed", message)])
-                if batch.rows:
-                    _add(report, await self._ingest(opened, batch.rows))
-                show("storing", batch.fraction_read)
+        stored = 0
+        async with aclosing(_read_ahead(spool.batches())) as reading:
+            async for rows in reading:
+                _add(report, await self._ingest(opened, rows))
+                stored += len(rows)
+                show("storing", stored / count)
+        show("ranking", 1)
+        await scores.catch_up(opened)
+
+
+def _spooled(batches: Generator[Batch, None, None], spool: Spool) -> Generator[Batch, None, None]:
+    with closing(batches):
+        for batch in batches:
+            try:
+                spool.add(batch.rows)
+            except OSError as error:
+                remedy = "free some space, or point TMPDIR at a larger disk"
+                raise Misuse(
+                    f"cannot keep the rows in a temporary file: {error}; {remedy}"
+                ) from None
+            yield batch
 
 
 def _add(report: ImportReport, receipt: Receipt) -> None:
@@ -197,7 +213,7 @@ def _add(report: ImportReport, receipt: Receipt) -> None:
     ]
 
 
-async def _read_ahead(batches: Generator[Batch, None, None]) -> AsyncGenerator[Batch, None]:
+async def _read_ahead(batches: Generator[T, None, None]) -> AsyncGenerator[T, None]:
     """Read off the event loop, and the next batch while this one is being stored."""
     thread = ThreadPoolExecutor(1, "duly-import")
     try:

@@ -31,7 +31,7 @@ class Cron:
             raise ValueError(f"cron must be text of at most {MAX_LENGTH:,} characters: {_FORM}")
         written = " ".join(expression.upper().split())
         self.expression = _SHORTHANDS.get(written, written)
-        self.zone = _read_zone(zone)
+        self.zone = read_zone(zone)
         self._time_of_day = not any(f.startswith("*") for f in self.expression.split()[-5:-3])
         try:
             self.after(int(time.time()))
@@ -68,7 +68,7 @@ class Cron:
             wall = wall.replace(second=0) + timedelta(minutes=1)
 
 
-def _read_zone(name: str) -> ZoneInfo:
+def read_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
