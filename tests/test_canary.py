@@ -21,14 +21,18 @@ import typer
 from aiohttp import web
 
 import duly
-from duly.audit import Journal
+from duly.audit import Journal, tokens
 from duly.cli.program import program
+from duly.model.caller import ROLES
 from duly.rpc import delivery_pb2 as wire
 from duly.rpc.delivery_pb2_grpc import DeliveryStub
+from duly.seasons import Seasons
+from duly.web import asgi
 from tests.delivery.cluster import Cluster, SaslFront
 from tests.delivery.receiver import Receiver
 from tests.support import leaky
 from tests.support.backends import PostgresBackend, RedisBackend, SqliteBackend
+from tests.support.commands import run_duly
 from tests.support.postgres import PostgresServer
 from tests.support.processes import Processes
 from tests.support.redis import RedisServer
@@ -38,8 +42,9 @@ SENT = {"payload", "sink header", "signing", "user", "password", "query"}
 KAFKA = {"sasl user", "sasl password", "wrong password", "record key", "record header"}
 FIELDS = {"card", "email", "address", "pin", "header"} | SENT | KAFKA
 NEVER_STORED = {"key", "token", "issued", "wish", "credential"}
+SEASONS = ("season", "wallet")
 # "name" is personal data that nobody has marked: it may be shown until it is purged.
-KINDS = FIELDS | NEVER_STORED | {"outcome", "reference", "name"}
+KINDS = FIELDS | NEVER_STORED | {"outcome", "reference", "name", "evidence"}
 S = {kind: hashlib.sha256(kind.encode()).hexdigest()[:24] for kind in KINDS}
 PAYMENT = {kind: S[kind] for kind in ("name", "card", "email", "address", "pin")} | {
     "headers": {"Authorization": S["header"]}
@@ -145,7 +150,6 @@ class Scene:
         return error
 
     async def cli(self, *words, code=0, shows=()):
-        self.commands |= {words[0], " ".join(words[:2])}
         async with self._room:
             done = await asyncio.to_thread(
                 subprocess.run,
@@ -155,6 +159,14 @@ class Scene:
                 text=True,
                 timeout=PATIENCE,
             )
+        return self._judge(words, done, code, shows)
+
+    async def cli_here(self, *words, code=0):
+        """As `cli`, in this process."""
+        return self._judge(words, await asyncio.to_thread(run_duly, *words), code, ())
+
+    def _judge(self, words, done, code, shows):
+        self.commands |= {words[0], " ".join(words[:2])}
         if done.returncode != code:
             self.surprises.append(f"duly {words} exits with {done.returncode}: {done.stderr}")
         self.check(f"stdout of duly {words[:2]}", done.stdout, shows)
@@ -597,10 +609,116 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
         assert await server.stop() == 0
         scene.check("the server's log after the purge", server.output[logged:])
 
+    conclude(scene, document["paths"], of_seasons=False)
+
+
+async def drive_season_routes(scene):
+    http, season, wallet = scene.http, "/api/v1/seasons/s", "/api/v1/wallets/ada"
+    now, proof = "2026-09-02T00:00:00Z", {"signature": S["evidence"]}
+    rules = {"opens_at": now, "closes_at": "2026-10-01T00:00:00Z", "shards": ["eu"]}
+    rules["tiers"] = [{"ranks": [1, 1], "rewards": {"gems": 9}}]
+    event = {"event_id": "e", "account": "ada", "score": 1, "occurred_at": now, "evidence": proof}
+    event |= {"shard": "eu", "position": 1}
+    mistakes = [{"evidence": [proof]}, {"score": proof}, {"evidence": S["evidence"] * 9000}]
+    await http(200, f"PUT {season}", json=rules)
+    await http(400, f"POST {season}/events", content=json.dumps({"events": [event]})[:-1])
+    for status, action, body in [
+        (200, "rules", rules | {"grace_seconds": 1}),
+        (200, "events", {"events": [event, *(event | it for it in mistakes), S["evidence"]]}),
+        (422, "events", {"events": event}),
+        (200, "watermarks", {"shard": "eu", "position": 1, "time": now}),
+        (200, "admit", {"event_ids": ["e"], "reason": "why"}),
+        (200, "events", {"events": [event | {"event_id": "f", "position": 2}]}),
+        (200, "watermarks", {"shard": "eu", "position": 2, "time": rules["closes_at"]}),
+        (200, "seal", {}),
+        (200, "pay", {"confirm": True}),
+        (200, "flag", {"account": "ada", "state": "cleared"}),
+        (404, "void", {"event_id": "g", "reason": "why"}),
+        (200, "correct", {"reason": "why"}),
+        (404, "approve", {"id": "nothing"}),
+        (404, "resolve", {"id": "nothing", "verdict": "resend", "reason": "why"}),
+        (200, "verify", {}),
+        (200, "reconcile", {}),
+    ]:
+        await http(status, f"POST {season}/{action}", json=body)
+    for status, amount in ((200, 1), (200, 1), (422, 2)):
+        spend, keyed = {"reward": "gems", "amount": amount}, {"Idempotency-Key": S["key"]}
+        await http(status, f"POST {wallet}/spend", json=spend, headers=keyed)
+    reads = ("", "/held", "/review", "/standings", "/standings/ada", "/explain/ada")
+    for path in ("/api/v1/seasons", "/api/v1/audit", wallet, *(season + it for it in reads)):
+        await http(200, f"GET {path}")
+    return event
+
+
+async def drive_season_commands(scene, event, token):
+    Path("rules.toml").write_text(
+        Path(__file__, "../../examples/season/rules.toml").resolve().read_text()
+    )
+    lines = [event | {"event_id": "h", "position": 3}, event | {"score": "x"}]
+    Path("events.jsonl").write_text("\n".join([*map(json.dumps, lines), json.dumps(event)[:-1]]))
+    importing = "season import s events.jsonl --received-at occurred"
+    for code, line in [
+        (0, "season create other --rules rules.toml"),
+        (0, "season rules other rules.toml"),
+        (1, importing),
+        (0, f"{importing} --skip-bad"),
+        (0, "season watermark s --shard eu --position 3 --time 2026-10-02"),
+        (0, "season admit s h --reason why"),
+        (0, "season void s e --reason why"),
+        (0, "season flag s ada --state cleared"),
+        (0, "season correct s --reason why --confirm"),
+        (1, f"season approve s nothing --token {token}"),
+        (1, f"season approve s nothing --token {token}x"),
+        (1, "season resolve s nothing --verdict resend --reason why"),
+        (1, f"wallet spend ada gems 3 --key {S['key']}"),
+        (0, f"wallet spend ada gems 3 --key {S['key']}cli"),
+    ]:
+        await scene.cli_here(*line.split(), code=code)
+    reports = ("status", "held", "seal", "standings", "verify", "pay", "review", "reconcile")
+    others = ("season list", "season explain s ada", "wallet show ada", "audit")
+    for line in (*(f"season {it} s" for it in reports), *others):
+        await scene.cli_here(*line.split())
+        await scene.cli_here(*line.split(), "--json")
+
+
+async def test_no_season_shows_evidence_a_key_or_a_token(
+    sqlite_backend, tmp_path, monkeypatch, caplog
+):
+    def validate(event):
+        raise ValueError(repr(event))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DULY_STORE", sqlite_backend.url)
+    caplog.set_level(logging.DEBUG, "duly")
+    app, scene = duly.App(), Scene(tmp_path, sqlite_backend.url)
+    Seasons(app, validate=validate)
+    async with app:
+        _, token = await tokens.create(app, duly.Caller("eve", roles=ROLES))
+        scene.secrets["issued"] = token.split("_", 2)[2]
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(asgi(app)),
+            base_url="http://duly",
+            headers={"Authorization": f"Bearer {token}"},
+        ) as scene.client:
+            await drive_season_commands(scene, await drive_season_routes(scene), token)
+            paths = (await scene.http(200, "GET /openapi.json"))["paths"]
+        scene.check("the log", caplog.text)
+        on_disk = b"".join(map(content, sqlite_backend.path.parent.glob("duly.db*")))
+    assert scene.find(on_disk) == {"evidence"}
+    own = tuple(f"/api/v1/{name}s" for name in SEASONS)
+    conclude(
+        scene, {path: it for path, it in paths.items() if path.startswith(own)}, of_seasons=True
+    )
+
+
+def conclude(scene, paths, *, of_seasons):
+    """Fail on a leak, and on any command or path that was not driven."""
     if faults := scene.leaks + scene.surprises:
         pytest.fail("\n\n".join(faults), pytrace=False)
-    assert set(command_names(typer.main.get_command(program))) - scene.commands == set()
-    for path, methods in document["paths"].items():
+    names = command_names(typer.main.get_command(program))
+    assert {name for name in names if name.startswith(SEASONS) == of_seasons} <= scene.commands
+    assert paths
+    for path, methods in paths.items():
         for method in methods:
             pattern = f"{method.upper()} {re.sub(r'{[^}]*}', '[^/]+', path)}"
             assert any(re.fullmatch(pattern, made) for made in scene.requests), pattern

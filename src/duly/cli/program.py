@@ -15,9 +15,11 @@ from duly.cli import (
     reporting,
     requesting,
     retention,
+    season,
     sending,
     serving,
     tokens,
+    wallet,
 )
 from duly.cli.errors import explained
 from duly.cli.terminal import start_logging
@@ -30,7 +32,8 @@ program = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _OPERATIONS = (serving, building, requesting, reporting, repairing)
-for group in (*_OPERATIONS, sending, destinations, cluster, journal, retention, tokens):
+_SERVICES = (sending, destinations, season, wallet)
+for group in (*_OPERATIONS, *_SERVICES, cluster, journal, retention, tokens):
     program.add_typer(group.commands)
 
 

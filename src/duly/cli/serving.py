@@ -71,15 +71,17 @@ def serve(
     spec: AppOption = None,
     store: StoreOption = None,
 ) -> None:
-    """Serve the app over HTTP, with a worker. With no app, serve delayed delivery."""
+    """Serve the app over HTTP, with a worker. With no app, serve delivery and seasons."""
     from duly.web import server
 
     named = either(target, spec) or os.environ.get("DULY_APP")
     app = load_app(named, store, manifest_file=manifest)
     if not named:
         from duly.delivery import Delivery
+        from duly.seasons import Seasons
 
         Delivery(app)
+        Seasons(app)
         slots = SERVICE_SLOTS if slots is None else slots
     grpc_server = None if grpc_port is None else _grpc_server()
     complete(app, server.check_host(app, host))

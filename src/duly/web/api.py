@@ -15,6 +15,7 @@ from duly.engine.app import App
 from duly.model.caller import ANONYMOUS
 from duly.model.errors import Forbidden
 from duly.model.route import Route
+from duly.seasons import Seasons
 from duly.web import (
     auditor,
     callers,
@@ -83,7 +84,8 @@ class Api:
             return Call(self._app, request, ANONYMOUS, parameters, self._stop)
         caller = await self._gate.identify(request)
         if not callers.holds(caller, to.role):
-            raise Forbidden(f"this needs the role {to.role}; use a token that has it")
+            role = " or ".join(to.role) if isinstance(to.role, tuple) else to.role
+            raise Forbidden(f"this needs the role {role}; use a token that has it")
         if to.identified and caller is ANONYMOUS:
             raise Unauthenticated(
                 "this is not served to anonymous callers; "
@@ -126,6 +128,10 @@ class Api:
         ]
         if delivery := self._app.features.get(Delivery):
             endpoints += [*messages.endpoints(delivery), *destinations.endpoints(delivery)]
+        if ranking := self._app.features.get(Seasons):
+            from duly.web import seasons  # an app without seasons does not pay for their schemas
+
+            endpoints += seasons.endpoints(ranking)
         endpoints += sorted(
             (operations.endpoint(op, op.route, schemas) for op in declared if op.route),
             key=lambda endpoint: _generality(endpoint.route),

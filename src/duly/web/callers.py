@@ -94,6 +94,8 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def holds(caller: Caller, role: str | None) -> bool:
+def holds(caller: Caller, role: str | tuple[str, ...] | None) -> bool:
     """Whether the caller has the role, if one is asked for. An unguarded mount serves anyone."""
+    if isinstance(role, tuple):
+        return any(holds(caller, each) for each in role)
     return role is None or role in caller.roles or (role == "client" and caller is ANONYMOUS)

@@ -37,7 +37,7 @@ class Endpoint:
     route: Route
     answer: Callable[[Call], Awaitable[Response]]
     description: Mapping[str, Any]
-    role: str | None = None
+    role: str | tuple[str, ...] | None = None  # or several, of which one is enough
     public: bool = False  # answered without asking who calls
     identified: bool = False  # never answered to the anonymous caller
     slashes: str | None = None  # the path parameter that may hold slashes

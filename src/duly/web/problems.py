@@ -12,6 +12,7 @@ from duly.actors import AskTimeout, MailboxFull
 from duly.model import errors
 from duly.model.failure import whereabouts
 from duly.replication.quorum import ConsistencyTimeout
+from duly.seasons import SeasonRefused
 
 log = logging.getLogger("duly.web")
 
@@ -70,6 +71,7 @@ STATUSES: dict[type | str, int] = {
     errors.InProgress: 409,
     errors.Duplicate: 409,
     "conflict": 409,
+    SeasonRefused: 409,
     errors.Purged: 410,
     errors.ValueTooLarge: 413,
     errors.InvalidValue: 422,
