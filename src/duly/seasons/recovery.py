@@ -1,5 +1,6 @@
 """How a change of reward divides into what is paid, taken back, put off and written off."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from duly.seasons.rules import Recovery
@@ -24,6 +25,7 @@ class Split(NamedTuple):
         return self.paid - self.recovered - self.owed
 
 
+@lru_cache(maxsize=1024)  # a whole tier asks the same
 def gain(amount: int, written_off: int, put_off: int, arrears: int) -> Split:
     """Divide a gain. What this season wrote off or put off never left, so it is not paid again.
 

@@ -3,11 +3,15 @@
 from typing import Any
 
 from duly.engine.app import App
+from duly.engine.operation import Operation
+from duly.seasons.approving import Approving
 from duly.seasons.base import SeasonsBase
 from duly.seasons.catalog import Catalog
 from duly.seasons.explaining import Explaining
 from duly.seasons.importing import Importing
 from duly.seasons.ingest import Ingest, Validate
+from duly.seasons.money import Adjustment
+from duly.seasons.paying import check_listener
 from duly.seasons.providers import Provider
 from duly.seasons.reconciling import Reconciling
 from duly.seasons.resolving import Resolving
@@ -17,12 +21,15 @@ from duly.seasons.shards import Watermarks
 from duly.seasons.standings import Ranking
 from duly.seasons.transfers import Carrier
 from duly.seasons.verifying import Verifying
+from duly.seasons.wallets import Wallets
 
 
 class Seasons(
     Explaining,
     Reconciling,
     Resolving,
+    Approving,
+    Wallets,
     Importing,
     Ranking,
     Sealing,
@@ -45,7 +52,7 @@ class Seasons(
         *,
         validate: Validate | None = None,
         provider: Provider | None = None,
-        on_adjustment: Any = None,
+        on_adjustment: Operation[Adjustment, Any] | None = None,
     ) -> None:
         self.app = app
         app.features[Seasons] = self
@@ -53,5 +60,5 @@ class Seasons(
         self._provider = provider
         if provider is not None:
             Carrier(app, provider).declare()
-        self._on_adjustment = on_adjustment
+        self._on_adjustment = check_listener(on_adjustment)
         app.chores.append(Sealer(self))

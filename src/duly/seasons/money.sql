@@ -1,0 +1,85 @@
+-- name: take turn
+INSERT INTO duly.season_payout_turn VALUES (1) ON CONFLICT (id) DO UPDATE SET id = 1
+
+-- name: payout
+SELECT cutoff, destination FROM duly.season_payouts WHERE season = $1
+
+-- name: begin payout
+INSERT INTO duly.season_payouts VALUES ($1, $2, $3) ON CONFLICT (season) DO NOTHING
+
+-- name: entitled accounts
+SELECT account FROM duly.season_entitlements WHERE season = $1 AND account > $2
+ORDER BY account LIMIT 20000
+
+-- name: entitlements
+SELECT account, reward, amount, cutoff FROM duly.season_entitlements
+WHERE season = $1 AND account = ANY($2)
+
+-- name: adjusted
+SELECT account, reward, amount, cutoff, written_off FROM duly.season_adjustments
+WHERE season = $1 AND account = ANY($2) ORDER BY cutoff
+
+-- name: transferred
+SELECT account, reward, amount, state, moved FROM duly.season_transfers
+WHERE season = $1 AND account = ANY($2)
+
+-- name: arrears
+SELECT account, reward, season, amount FROM duly.season_arrears
+WHERE account = ANY($1) AND amount > 0 ORDER BY season
+
+-- name: approved
+SELECT account, reward, approved_by FROM duly.season_proposals
+WHERE season = $1 AND cutoff = $2 AND account = ANY($3) AND approved_by IS NOT NULL
+
+-- name: flags
+SELECT account, kind FROM duly.season_rulings
+WHERE season = $1 AND account = ANY($2) AND kind IN ('pending', 'confirmed', 'cleared')
+ORDER BY number
+
+-- name: wallets
+SELECT account, reward, balance, postings FROM duly.wallets WHERE account = ANY($1)
+
+-- name: proposal
+SELECT cutoff, account, reward, amount, actor, approved_by FROM duly.season_proposals
+WHERE season = $1 AND id = $2
+
+-- name: approve
+UPDATE duly.season_proposals SET approved_by = $2 WHERE id = $1 AND approved_by IS NULL RETURNING id
+
+-- name: waiting
+SELECT id, 'approval', 'adjustment', account, reward, amount, actor, NULL FROM duly.season_proposals
+WHERE season = $1 AND cutoff = $2 AND approved_by IS NULL AND id > $3
+UNION ALL
+SELECT id, 'review', kind, account, reward, amount, NULL, note FROM duly.season_transfers
+WHERE season = $1 AND state = 'needs_review' AND id > $3
+ORDER BY 1 LIMIT $4
+
+-- name: counts
+SELECT (SELECT count(*) FROM duly.season_entitlements WHERE season = $1),
+       (SELECT count(*) FROM duly.season_adjustments WHERE season = $1)
+
+-- name: transfer counts
+SELECT state, count(*) FROM duly.season_transfers WHERE season = $1 GROUP BY state
+
+-- name: adjustments
+SELECT a.id, a.season, a.reward, a.amount, a.policy, a.from_cutoff_id, a.cutoff_id, a.reason, a.actor,
+       a.approved_by, a.at, t.state, t.moved,
+       a.paid, a.taken, a.recovered, a.owed, a.put_off, a.written_off
+FROM duly.season_adjustments a LEFT JOIN duly.season_transfers t ON t.id = a.id
+WHERE a.account = $1 AND a.season = coalesce($2, a.season)
+ORDER BY a.at DESC, a.cutoff DESC, a.reward LIMIT 1000
+
+-- name: entries
+SELECT l.at, l.number, l.reward, l.debit, l.credit, l.amount, l.kind, l.season, a.reason
+FROM duly.wallet_ledger l LEFT JOIN duly.season_adjustments a
+  ON l.kind = 'adjustment' AND a.season = l.season AND a.account = l.account
+  AND a.reward = l.reward AND a.cutoff = l.cutoff
+WHERE l.account = $1 AND (l.at, l.number, l.reward) < ($2, $3, $4)
+ORDER BY l.at DESC, l.number DESC, l.reward DESC LIMIT $5
+
+-- name: spent
+SELECT reward, amount, balance FROM duly.wallet_spends WHERE account = $1 AND key = $2
+
+-- name: spend
+INSERT INTO duly.wallet_spends VALUES ($1, $2, $3, $4, $5)
+ON CONFLICT (account, key) DO NOTHING RETURNING key
