@@ -35,12 +35,12 @@ def rules(more=TIERS):
 
 @pytest.fixture
 def seal(seasons, tmp_path):
-    async def seal(more=TIERS, name="s", force=None):
+    async def seal(more=TIERS, name="s"):
         path, at = tmp_path / "scores.csv", datetime(2020, 1, 2, tzinfo=UTC)
         path.write_text("event_id,account,score\na1,a,5\na2,a,4\nb1,b,4\nc1,c,3\nd1,d,1\n")
         await seasons.create(name, rules(more))
         await seasons.import_file(name, path, occurred_at=at, received_at="occurred")
-        return await seasons.seal(name, force=force)
+        return await seasons.seal(name)
 
     return seal
 
@@ -171,3 +171,16 @@ async def test_an_account_nets_to_what_is_earned_and_written_off(seasons, seal, 
         for each in wallet.adjustments:
             history = [a for a in wallet.adjustments if a.season == each.season and a.at <= each.at]
             assert not each.paid or sum(a.written_off for a in history) == 0
+
+
+async def test_a_forced_cutoff_is_not_paid_before_approval(seasons, tmp_path):
+    path, at = tmp_path / "scores.csv", datetime(2020, 1, 2, tzinfo=UTC)
+    path.write_text("account,score,shard,position\na,5,eu,1\n")
+    await seasons.create("s", rules(f'shards = ["eu", "us"]\n{TIERS}'))
+    await seasons.import_file("s", path, occurred_at=at, received_at="occurred")
+    cutoff = await seasons.seal("s", force="us is down")
+    with pytest.raises(SeasonRefused, match="forced"):
+        await seasons.pay("s", confirm=True)
+    await seasons.approve("s", cutoff.id, caller=OTHER)
+    await seasons.pay("s", confirm=True)
+    assert await gems(seasons) == [100, 0, 0, 0]
