@@ -142,7 +142,8 @@ class Registry(Generic[T]):
             len(copy.entries) >= self.limit
             and len(await copy.store.document_stamps(self._kind)) >= self.limit
         ):
-            rule = f"there are {self.limit:,} {self.name.removeprefix('duly.')}, which is the limit; delete some"
+            entries = self.name.removeprefix("duly.")
+            rule = f"there are {self.limit:,} {entries}, which is the limit; delete some"
             raise RegistryFull(self._subject, [Violation("name", "too_many", rule)])
         return 0
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from duly.seasons import digest, tally
 from duly.seasons.base import Opened
+from duly.seasons.bulk import in_bulk
 from duly.seasons.ranking import Line, ranking
 from duly.seasons.rules import Rules
 from duly.seasons.scoring import Tally, fold, sort_key
@@ -58,6 +59,11 @@ class Draft:
 
 async def compute(opened: Opened, through: int, rule_version: int) -> Draft:
     """Rank everything through a number, under one version of the rules."""
+    with in_bulk():
+        return await _compute(opened, through, rule_version)
+
+
+async def _compute(opened: Opened, through: int, rule_version: int) -> Draft:
     store, season, rules = opened.store, opened.season.id, await opened.rules_at(rule_version)
     found = await tally.rulings(store, season, through)
     events = digest.EventSet()

@@ -17,6 +17,7 @@ from duly.model.errors import InvalidValue, Misuse, Violation
 from duly.model.time import to_datetime
 from duly.seasons import scores, tally
 from duly.seasons.base import Opened, Who
+from duly.seasons.bulk import in_bulk
 from duly.seasons.event import Row
 from duly.seasons.files import BadRow, Batch, EventFile
 from duly.seasons.files_cells import DateOrder
@@ -146,7 +147,7 @@ class Importing(Ingest):
         )
         show = progress or (lambda stage, fraction: None)
         survey = _Survey(opened)
-        with closing(Spool()) as spool:
+        with in_bulk(), closing(Spool()) as spool:
             checked = _read_ahead(_spooled(file.batches(partial(misfit, opened.rules)), spool))
             async with aclosing(checked):
                 async for batch in checked:

@@ -5,6 +5,7 @@ from hashlib import sha256
 from operator import attrgetter
 
 from duly.seasons.base import Opened, locking
+from duly.seasons.bulk import in_bulk
 from duly.seasons.drafts import Draft
 from duly.seasons.ranking import Line
 from duly.store.sql.script import Rows, Script, Statement, load
@@ -36,9 +37,10 @@ async def write(opened: Opened, draft: Draft) -> int:
             places = [(line.account, line.place, sheet) for line in by_account[at : at + BATCH]]
             yield writing(*_PLACES, places)
 
-    for batch in batches():
-        if not await opened.store.transact(batch):
-            break
+    with in_bulk():
+        for batch in batches():
+            if not await opened.store.transact(batch):
+                break
     return sheet
 
 

@@ -85,8 +85,9 @@ def storing(opened: Opened, rows: Sequence[Row], objections: Mapping[int, str]) 
     if records:
         yield from _counting_on(season, rules, records)
     window = Window.of(rules)
+    fates: Mapping[str, Any] = Counter([verdict(window, r[4], r[8], r[9]) for r in records])
     return Receipt(
-        **Counter([verdict(window, r[4], r[8], r[9]) for r in records]),
+        **fates,
         duplicate=len(rows) - len(records) - len(problems),
         refused=len(problems),
         problems=sorted(problems, key=lambda problem: problem.index),

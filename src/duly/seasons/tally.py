@@ -3,6 +3,7 @@
 Events and rulings never change, so all of this is read in pages, outside any transaction.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -16,7 +17,7 @@ from duly.store.sql.script import Rows, load
 Verdict: TypeAlias = Literal["counted", "outside", "late", "held"]
 
 SQL = load("duly.seasons", "tally.sql")
-_PAGE = 20_000
+_PAGE = 4000
 _SEARCHED_PAGE = 200_000  # where the store picks a few accounts out
 
 
@@ -98,11 +99,24 @@ async def pages(
     sql: str = SQL["events"],
 ) -> AsyncIterator[Rows]:
     """Yield rows of ID, account, score, both times, hold and number, of all accounts or of some."""
-    size, only = _PAGE, []
     if accounts is not None:
-        size, only, sql = _SEARCHED_PAGE, [list(accounts)], f"{sql} AND account = ANY($4)"
-    for after in range(0, through, size):
-        yield await store.select(sql, season, after, min(after + size, through), *only)
+        for after in range(0, through, _SEARCHED_PAGE):
+            span = season, after, min(after + _SEARCHED_PAGE, through)
+            yield await store.select(f"{sql} AND account = ANY($4)", *span, list(accounts))
+        return
+
+    def read(after: int) -> "asyncio.Task[Rows]":
+        span = season, after, min(after + _PAGE, through)
+        return asyncio.create_task(store.select_many(SQL["events"], 7, *span))
+
+    ahead = read(0)
+    try:
+        for after in range(_PAGE, through + _PAGE, _PAGE):
+            page, ahead = await ahead, read(after)
+            await asyncio.sleep(0)  # so that the store reads on while this page is worked on
+            yield page
+    finally:
+        ahead.cancel()
 
 
 async def counted(

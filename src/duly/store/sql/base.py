@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from duly.model.journal import Record
 from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored, stamp
@@ -31,6 +31,10 @@ class SqlStore(SqlFeed, SqlRetention):
 
         `columns` reads like `"id:text score:bigint"`, and `tail` may be an `ON CONFLICT` clause.
         """
+
+    async def select_many(self, sql: str, width: int, *parameters: Any) -> Rows:
+        """As `select`, for thousands of rows of `width` texts or integers, in no set order."""
+        return await self.select(sql, *parameters)
 
     @abstractmethod
     async def has_table(self, name: str) -> bool:

@@ -78,6 +78,13 @@ class SqliteStore(SqlStore):
             lambda: connection.run(fetch(sql, *parameters), write=False)
         )
 
+    async def select_many(self, sql: str, width: int, *parameters: Any) -> Rows:
+        """As one text, which SQLite makes without the GIL."""
+        names = ", ".join(f"c{number}" for number in range(width))
+        whole = f"WITH q ({names}) AS ({sql}) SELECT json_group_array(json_array({names})) FROM q"
+        rows: Rows = from_json((await self.select(whole, *parameters))[0][0], cache_strings=False)
+        return rows
+
     def admitting(self, admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
         return admitting(admissions)
 
