@@ -34,7 +34,8 @@ def git_url(source):
 
 
 def data_files(package):
-    return {p.relative_to(package) for p in package.rglob("*") if p.suffix in (".sql", ".typed")}
+    files = (path for path in package.rglob("*") if path.is_file())
+    return {path.relative_to(package) for path in files if path.suffix not in (".py", ".pyc")}
 
 
 @pytest.mark.timeout(600)
@@ -42,7 +43,7 @@ def data_files(package):
 def test_duly_works_from_a_fresh_environment(package, tmp_path):
     source, home = tmp_path / "source", tmp_path / "home"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     home.mkdir()
     shutil.copy(ROOT / "examples/invoices.py", home)
