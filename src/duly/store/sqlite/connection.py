@@ -103,7 +103,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         raw.execute("PRAGMA fullfsync = ON")  # macOS flushes the drive's cache only with this
         raw.execute("PRAGMA secure_delete = ON")  # so that a purge leaves no copy in a free page
         raw.execute("PRAGMA temp_store = MEMORY")
-        raw.execute("PRAGMA cache_size = -8192")
+        raw.execute("PRAGMA cache_size = -16384")  # holds the ranks of 200,000 accounts
         # Commits keep rewriting the same few pages, which a checkpoint copies only once.
         raw.execute("PRAGMA wal_autocheckpoint = 4000")
     except BaseException:
