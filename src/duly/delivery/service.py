@@ -1,8 +1,7 @@
 """`Delivery`: the one implementation behind HTTP, gRPC, the command line and Python."""
 
 import inspect
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -20,6 +19,7 @@ from duly.delivery.messages import (
     NotPending,
     Receipt,
 )
+from duly.delivery.searching import matching
 from duly.delivery.sending import Sender
 from duly.delivery.sinks import Sink
 from duly.delivery.storing import store_all
@@ -29,14 +29,11 @@ from duly.engine.app import App
 from duly.engine.repeats import first_request
 from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller, load_caller
-from duly.model.errors import DeclarationError, Misuse, WrongState
-from duly.model.ids import parse_id
+from duly.model.errors import DeclarationError, WrongState
 from duly.model.keys import reference_digest
 from duly.model.states import MESSAGE_TYPE, State
-from duly.model.time import Duration, due_time, to_datetime, to_micros, to_seconds
-from duly.store.port import Query, Stored
+from duly.model.time import Duration, due_time, to_datetime, to_seconds
 
-MAX_PAGE = 1001
 _SEND_SECONDS = 60  # for a sink that sets itself no limit
 _FAILED = frozenset({State.FAILED, State.DEAD_LETTERED})
 
@@ -187,27 +184,9 @@ class Delivery:
         caller: Asker = None,
     ) -> list[MessageStatus]:
         """List messages by when they were submitted, newest first. `after` is a page's last ID."""
-        if not 1 <= limit <= MAX_PAGE:
-            raise Misuse("limit must be from 1 to 1,000; page with after")
-        states: Sequence[State | None] = [None]
-        if state is not None and not (states := [s for s in STATES if STATES[s] == state.upper()]):
-            raise Misuse(f"{state!r} is no state; the states are {', '.join(MessageState)}")
-        session, asker = await self.app.session(), as_caller(caller)
-        labels = {"tag": tag, "sink_type": sink_type}
-        found: dict[str, Stored] = {}
-        for each in states:
-            query = Query(
-                state=each,
-                type=MESSAGE_TYPE,
-                since=None if since is None else to_micros(since, "since"),
-                until=None if until is None else to_micros(until, "until"),
-                owner=None if "operator" in asker.roles else asker.owner,
-                tenant=asker.tenant,
-                shows=[f'"{k}":{json.dumps(v)}' for k, v in labels.items() if v is not None],
-                after=None if after is None else parse_id(after),
-                limit=limit,
-            )
-            found |= {stored.id: stored for stored in await session.store.search(query)}
+        queries = matching(as_caller(caller), state, tag, sink_type, since, until, after, limit)
+        session = await self.app.session()
+        found = {each.id: each for query in queries for each in await session.store.search(query)}
         return await statuses(
             session, [found[each] for each in sorted(found, reverse=True)[:limit]]
         )
