@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from starlette import routing
 from starlette.requests import Request
@@ -33,6 +35,9 @@ from duly.web.endpoint import Call, Endpoint
 from duly.web.problems import NoRoute, Stopping, Unauthenticated, WrongMethod, problem
 from duly.web.schemas import Schemas
 
+if TYPE_CHECKING:
+    from duly.web.console.site import Console
+
 log = logging.getLogger("duly.web")
 
 
@@ -61,6 +66,9 @@ class Api:
         if scope["type"] != "http":
             return await WebSocketClose()(scope, receive, send)
         request, started, route = Request(scope, receive), time.monotonic(), None
+        path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        if f"{path}/".startswith("/console/"):
+            return await (await self._console.answer(request, path))(scope, receive, send)
         try:
             endpoint, parameters = self._find(scope)
             route = endpoint.route
@@ -78,6 +86,12 @@ class Api:
         elapsed = (time.monotonic() - started) * 1000
         log.info("%s: %d in %.0f ms", route or "no route", response.status_code, elapsed)
         return await response(scope, receive, send)
+
+    @cached_property
+    def _console(self) -> "Console":
+        from duly.web.console.site import Console  # a server that nobody watches loads no templates
+
+        return Console(self._app, self._gate, self._stop)
 
     async def _admit(self, request: Request, to: Endpoint, parameters: dict[str, str]) -> Call:
         if to.public:

@@ -1,0 +1,105 @@
+"""The list of operations, the page of one, and cancelling and replaying it."""
+
+from typing import Any
+
+from duly.audit import oversight
+from duly.engine.status import Summary
+from duly.model.errors import NotFound, WrongState
+from duly.model.states import State
+from duly.web.console.page import ROWS, Action, Done, Form, Page, Section, given
+from duly.web.endpoint import Call
+
+_CHAIN = 50
+
+
+async def _list(call: Call) -> dict[str, Any]:
+    asked = given(call)
+    found = await call.app.search(
+        state=asked.get("state"),
+        type=asked.get("type"),
+        correlation_id=asked.get("chain"),
+        after=asked.get("after"),
+        tenant=call.caller.tenant,
+        limit=ROWS + 1,
+    )
+    return {
+        "operations": found[:ROWS],
+        "after": found[ROWS - 1].id if len(found) > ROWS else None,
+        "states": list(State),
+        "types": sorted(call.app.operations),
+    }
+
+
+async def _show(call: Call) -> dict[str, Any]:
+    app, asked = call.app, call.parameters.get("id") or given(call).get("id", "")
+    try:
+        handle = await oversight.find(app, call.caller, asked)
+    except NotFound:
+        raise NotFound("there is no operation with this ID; give the whole of it") from None
+    it = await handle.inspect()
+    chain = await app.search(
+        correlation_id=it.correlation_id, tenant=call.caller.tenant, limit=_CHAIN + 1
+    )
+    holds = await (await app.session()).store.holds([it.id])
+    return {
+        "it": it,
+        "traceback": next(
+            (r.data.get("traceback") for r in reversed(it.journal) if "error" in r.data), None
+        ),
+        "chain": _descent(chain[:_CHAIN]),
+        "longer": len(chain) > _CHAIN,
+        "hold": holds[0] if holds else None,
+    }
+
+
+def _descent(chain: list[Summary]) -> list[tuple[int, Summary]]:
+    """Put each operation under its cause, with its depth."""
+    known = {each.id for each in chain}
+
+    def under(cause: str | None, depth: int) -> list[tuple[int, Summary]]:
+        return [
+            row
+            for each in reversed(chain)
+            if (each.causation_id if each.causation_id in known else None) == cause
+            for row in ((depth, each), *under(each.id, depth + 1))
+        ]
+
+    return under(None, 0)
+
+
+async def _cancel(call: Call, form: Form) -> Done:
+    handle = await oversight.find(call.app, call.caller, call.parameters["id"])
+    state = await oversight.cancel(call.app, call.caller, handle)
+    if state is not State.CANCELLED:
+        raise WrongState(f"operation {handle.id} is {state}; it is too late to cancel it", state)
+    return Done("Cancelled.")
+
+
+async def _replay(call: Call, form: Form) -> Done:
+    letter = await oversight.find(call.app, call.caller, call.parameters["id"])
+    made = await oversight.replay(call.app, call.caller, letter)
+    notice = "It had been replayed before." if made.replayed else "Replayed."
+    return Done(f"{notice} This is the new operation.", f"/operations/{made.id}")
+
+
+SECTION = Section(
+    "Operations",
+    [
+        Page("/operations", "operations.html", _list),
+        Page("/operations/find", "operation.html", _show),
+        Page("/operations/{id}", "operation.html", _show),
+        Action(
+            "/operations/{id}/cancel",
+            "Cancel operation",
+            "Cancel {id}? If it waits it never runs, and if it runs it is interrupted.",
+            _cancel,
+            danger=True,
+        ),
+        Action(
+            "/operations/{id}/replay",
+            "Replay",
+            "Run {id} again, as a new operation with the same value?",
+            _replay,
+        ),
+    ],
+)

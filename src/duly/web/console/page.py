@@ -1,0 +1,73 @@
+"""What a page of the console is, what an action is, and what each is given and returns."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from duly.engine.app import App
+from duly.model.errors import Misuse
+from duly.web.endpoint import Call
+
+ROWS = 50
+
+
+class Form(dict[str, str]):
+    """The fields of a POST."""
+
+    def __missing__(self, name: str) -> str:
+        raise Misuse(f"the form lacks its field {name}; load the page again")
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """What to tell whoever acted, and the console's path to go on to. Default: where they were."""
+
+    notice: str
+    to: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A path under `/console`, its template, and what reads the template's variables."""
+
+    path: str
+    template: str
+    read: Callable[[Call], Awaitable[Mapping[str, Any]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """A line of text that a confirmation asks for."""
+
+    name: str
+    label: str
+    required: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A POST that first asks `question`, whose `{names}` are path parameters or form fields."""
+
+    path: str
+    verb: str
+    question: str
+    perform: Callable[[Call, Form], Awaitable[Done]]
+    inputs: Sequence[Input] = ()
+    danger: bool = False
+
+
+Part: TypeAlias = Page | Action
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """An entry of the menu, which leads to the first of its parts."""
+
+    title: str
+    parts: Sequence[Part]
+    offered: Callable[[App], bool] = lambda app: True
+
+
+def given(call: Call) -> dict[str, str]:
+    """Return the query without the fields that a form of filters has left empty."""
+    return {name: text.strip() for name, text in call.request.query_params.items() if text.strip()}

@@ -1,0 +1,7 @@
+"""The console's menu, in order."""
+
+from duly.web.console import operations
+
+SECTIONS = [
+    operations.SECTION,
+]

@@ -1,0 +1,171 @@
+"""Answers the console's requests: finds the page or action, admits the caller, and draws it."""
+
+import asyncio
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote
+
+import jinja2
+from starlette import routing
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from duly.engine.app import App
+from duly.model.caller import Caller
+from duly.model.errors import Misuse
+from duly.web import callers
+from duly.web.binding import read_body
+from duly.web.console import door, sessions, wording
+from duly.web.console.addresses import ROOT, here, link, within
+from duly.web.console.page import Action, Form, Page, Section
+from duly.web.console.sections import SECTIONS
+from duly.web.endpoint import Call
+from duly.web.problems import NoRoute, Unauthenticated, problem
+
+_MAX_FORM = 2**20
+_MAX_FIELDS = 50
+_NOTICE, _NOTICE_SECONDS, _LONGEST_NOTICE = "duly_notice", 30, 300
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_MEDIA = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_FILES = {name: (resources.files(__package__) / "static" / name).read_bytes() for name in _MEDIA}
+_VERSION = hashlib.sha256(b"".join(_FILES.values())).hexdigest()[:12]
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(wording.FILTERS)
+
+
+class Console:
+    """Serves everything under `/console`."""
+
+    def __init__(self, app: App, gate: callers.Gate, stop: asyncio.Event | None) -> None:
+        self._app = app
+        self._door = door.Door(app, gate)
+        self._stop = stop
+        self._table = [
+            (routing.compile_path(part.path or "/")[0], section, part)
+            for section in SECTIONS
+            for part in section.parts
+        ]
+
+    async def answer(self, request: Request, path: str) -> Response:
+        """Answer a request for a path that begins with `/console`."""
+        try:
+            response = await self._route(request, path.removeprefix(ROOT).rstrip("/") or "/")
+        except Exception as error:
+            response = self._refuse(request, error)
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    async def _route(self, request: Request, path: str) -> Response:
+        if posted := request.method not in ("GET", "HEAD"):
+            door.check_origin(request)
+        elif (name := path.removeprefix("/static/")) in _FILES:
+            return Response(_FILES[name], 200, {"Cache-Control": "max-age=86400"}, _MEDIA[name])
+        if path == "/sign-in":
+            return await self._sign_in(request, posted)
+        if path == "/sign-out" and posted:
+            await sessions.end(self._app, request.cookies.get(door.SESSION, ""))
+            response = RedirectResponse(link(request, "/sign-in"), 303)
+            door.set_cookie(request, response, door.SESSION, "", 0)
+            return response
+        try:
+            caller = request.state.operator = await self._door.operator(request)
+        except Unauthenticated:
+            back = None if posted else here(request)
+            return RedirectResponse(link(request, "/sign-in", back=back), 303)
+        for pattern, section, part in self._table:
+            fits = isinstance(part, Action) == posted and section.offered(self._app)
+            if fits and (found := pattern.match(path)):
+                call = Call(self._app, request, caller, found.groupdict(), self._stop)
+                if isinstance(part, Page):
+                    return self._draw(request, part.template, await part.read(call), section)
+                return await self._act(call, part, section)
+        raise NoRoute("the console has no such page; choose one from the menu")
+
+    async def _act(self, call: Call, action: Action, section: Section) -> Response:
+        request, form = call.request, await _form(call.request)
+        back = within(request, form.pop("back", None))
+        if form.pop("confirmed", None) != "yes":
+            question = action.question.format_map(Form({**form, **call.parameters}))
+            asked = {"action": action, "question": question, "form": form, "back": back}
+            return self._draw(request, "confirm.html", asked, section)
+        done = await action.perform(call, form)
+        response = RedirectResponse(back if done.to is None else link(request, done.to), 303)
+        notice = quote(done.notice[:_LONGEST_NOTICE], safe="")
+        door.set_cookie(request, response, _NOTICE, notice, _NOTICE_SECONDS)
+        return response
+
+    async def _sign_in(self, request: Request, posted: bool) -> Response:
+        form = await _form(request) if posted else Form(request.query_params)
+        back, refusal = within(request, form.get("back")), None
+        if posted:
+            try:
+                secret = await self._door.sign_in(form["token"].strip())
+            except Unauthenticated as error:
+                refusal = str(error)
+            else:
+                response = RedirectResponse(back, 303)
+                door.set_cookie(request, response, door.SESSION, secret, sessions.SECONDS)
+                return response
+        shown = {"back": back, "refusal": refusal}
+        return self._draw(request, "sign_in.html", shown, status=403 if refusal else 200)
+
+    def _refuse(self, request: Request, error: Exception) -> Response:
+        answer = problem(error)
+        shown = {"problem": json.loads(bytes(answer.body))}
+        return self._draw(request, "problem.html", shown, status=answer.status_code)
+
+    def _draw(
+        self,
+        request: Request,
+        template: str,
+        variables: Mapping[str, Any],
+        section: Section | None = None,
+        status: int = 200,
+    ) -> Response:
+        operator: Caller | None = getattr(request.state, "operator", None)
+        text = _templates.get_template(template).render(
+            url=functools.partial(link, request),
+            here=here(request),
+            query=dict(request.query_params),
+            operator=operator,
+            signed_in=door.SESSION in request.cookies,
+            menu=[each for each in SECTIONS if operator and each.offered(self._app)],
+            section=section,
+            notice=unquote(request.cookies.get(_NOTICE, "")),
+            version=_VERSION,
+            **variables,
+        )
+        # Stored JSON may hold a lone surrogate, which has no UTF-8.
+        response = Response(text.encode(errors="replace"), status, media_type="text/html")
+        if _NOTICE in request.cookies:
+            door.set_cookie(request, response, _NOTICE, "", 0)
+        return response
+
+
+async def _form(request: Request) -> Form:
+    text = (await read_body(request, _MAX_FORM)).decode(errors="replace")
+    try:
+        return Form(parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS))
+    except ValueError:
+        raise Misuse(f"a form has at most {_MAX_FIELDS} fields; load the page again") from None

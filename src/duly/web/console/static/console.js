@@ -1,0 +1,93 @@
+// Every page works without this. It asks for confirmation in a dialog, and keeps pages fresh.
+"use strict";
+
+const REFRESH_MS = 2000;
+const content = document.getElementById("content");
+const dialog = document.querySelector("dialog");
+const pulse = document.getElementById("pulse");
+let paused = false;
+let pressed = false;
+
+async function load(address, options) {
+  const response = await fetch(address, { ...options, signal: AbortSignal.timeout(10000) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return { response, page };
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.hasAttribute("data-ask")) return;
+  event.preventDefault();
+  const body = new URLSearchParams(new FormData(form));
+  const answer = await load(form.getAttribute("action"), { method: "POST", body }).catch(() => null);
+  const question = answer?.page.getElementById("confirm");
+  if (!question) return form.submit(); // the browser shows what went wrong
+  dialog.replaceChildren(question);
+  dialog.showModal();
+});
+
+dialog.addEventListener("click", (event) => {
+  if (!event.target.hasAttribute("data-close")) return;
+  event.preventDefault();
+  dialog.close();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, select, textarea")) return;
+  event.preventDefault();
+  document.getElementById("find")?.focus();
+});
+
+// What a control does names it, wherever a refresh moves it to.
+function identity(element) {
+  const form = element.form;
+  const does = form ? form.getAttribute("action") + new URLSearchParams(new FormData(form)) : "";
+  return [element.tagName, element.id, element.getAttribute("href"), does].join();
+}
+
+function replace(fresh) {
+  const focused = content.contains(document.activeElement) && identity(document.activeElement);
+  const scrolled = [...content.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
+  const opened = [...content.querySelectorAll("details[open]")].map((each) => each.id);
+  content.replaceChildren(...fresh.childNodes);
+  content.querySelectorAll("details").forEach((each) => (each.open = opened.includes(each.id)));
+  content.querySelectorAll(".scroll").forEach((each, at) => (each.scrollLeft = scrolled[at] ?? 0));
+  if (!focused) return;
+  const same = [...content.querySelectorAll("a, button, summary")].find((each) => identity(each) === focused);
+  (same ?? content.parentElement).focus({ preventScroll: true });
+}
+
+function busy() {
+  const selection = getSelection();
+  const selecting = !selection.isCollapsed && content.contains(selection.anchorNode);
+  return paused || pressed || selecting || document.hidden || dialog.open;
+}
+
+function show(state) {
+  pulse.textContent = pulse.dataset.state = state;
+}
+
+async function refresh() {
+  if (!busy()) {
+    const answer = await load(location.href).catch(() => null);
+    if (answer?.response.redirected) return location.reload(); // the session has ended
+    if (!busy()) {
+      show(answer?.response.ok ? "Live" : "Out of date");
+      if (answer?.response.ok) {
+        replace(answer.page.getElementById("content"));
+        if (!answer.page.getElementById("pulse")) return pulse.remove(); // nothing more can change
+      }
+    }
+  }
+  setTimeout(refresh, REFRESH_MS);
+}
+
+if (pulse) {
+  pulse.hidden = false;
+  pulse.addEventListener("click", () => show((paused = !paused) ? "Paused" : "Live"));
+  for (const name of ["pointerdown", "pointerup", "pointercancel", "contextmenu"]) {
+    document.addEventListener(name, () => (pressed = name === "pointerdown"));
+  }
+  show("Live");
+  setTimeout(refresh, REFRESH_MS);
+}

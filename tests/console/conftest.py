@@ -1,0 +1,70 @@
+"""A real server, and real Chromium on its console."""
+
+import asyncio
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from duly.web import server
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def backend(sqlite_backend):
+    """The console only translates, so one store is enough."""
+    return sqlite_backend
+
+
+@pytest.fixture
+async def site(app):
+    """The address of a server without a worker."""
+    sock, stop = server.bind("127.0.0.1", 0), asyncio.Event()
+    address = f"http://127.0.0.1:{sock.getsockname()[1]}"
+    task = asyncio.create_task(server.serve(app, sock, stop, 1))
+    yield address
+    stop.set()
+    await task
+
+
+@pytest.fixture
+async def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    async with async_playwright() as playwright:
+        launched = await playwright.chromium.launch(executable_path=chromium)
+        yield launched
+        await launched.close()
+
+
+@pytest.fixture
+def complaints():
+    """What the browser has reported. A test that expects a refusal clears it."""
+    return []
+
+
+@pytest.fixture
+async def page(site, browser, complaints):
+    """A tab whose addresses are relative to the server. Any error in it fails the test."""
+    tab = await browser.new_page(base_url=site, viewport={"width": 1280, "height": 800})
+    tab.on("console", lambda said: said.type == "error" and complaints.append(said.text))
+    tab.on("pageerror", lambda error: complaints.append(str(error)))
+    tab.on("request", lambda to: to.url.startswith(site) or complaints.append(to.url))
+    yield tab
+    await tab.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def confirm(page):
+    """Press a button, fill in what its dialog asks for, and agree."""
+
+    async def confirm(button, **inputs):
+        await page.get_by_role("button", name=button, exact=True).first.click()
+        for name, text in inputs.items():
+            await page.locator(f"dialog [name={name}]").fill(text)
+        async with page.expect_navigation():
+            await page.locator("dialog button").click()
+
+    return confirm
