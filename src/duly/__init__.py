@@ -4,6 +4,7 @@ from duly.engine.app import App
 from duly.engine.context import Context
 from duly.engine.handle import Handle
 from duly.engine.inline import Execution
+from duly.engine.labels import label_log
 from duly.engine.operation import Operation
 from duly.engine.status import Status
 from duly.model.caller import Caller
@@ -68,4 +69,5 @@ __all__ = [
     "StoreError",
     "StoreUnavailable",
     "WrongState",
+    "label_log",
 ]

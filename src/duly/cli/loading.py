@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from duly.audit import manifest
 from duly.audit.changes import refuse_mismatch
+from duly.cli.logs import hold_format
 from duly.engine import discovery
 from duly.engine.app import App
 from duly.model.errors import DulyError, Misuse
@@ -46,6 +47,7 @@ def load_app(
         refuse_mismatch(built, manifest.describe(app), manifest_file)
     else:
         app = _find(spec) if spec else App()
+    hold_format()
     app.store = store or app.store
     app.create_store = create_store
     return app

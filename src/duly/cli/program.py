@@ -22,7 +22,7 @@ from duly.cli import (
     wallet,
 )
 from duly.cli.errors import explained
-from duly.cli.terminal import start_logging
+from duly.cli.logs import start_logging
 
 program = typer.Typer(
     help="Durable operations: run now or when due, survive crashes, and show what happened.",

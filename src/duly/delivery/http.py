@@ -16,6 +16,7 @@ from yarl import URL
 from duly.delivery.addresses import Denied, check_literal, literal
 from duly.delivery.signing import key_of, sign
 from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
+from duly.engine import traces
 
 MAX_URL = 8192
 MAX_HEADERS = 64
@@ -120,6 +121,7 @@ class HttpSink(Sink):
         now = str(int(time.time()))
         headers = {"webhook-id": parcel.message_id, "webhook-timestamp": now, **self.headers}
         given = [name.lower() for name in self.headers]
+        headers |= traces.outgoing(given)
         if "user-agent" not in given:
             headers["User-Agent"] = "Duly"
         if "content-type" not in given:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from duly.delivery import addresses
 from duly.delivery.sinks import Parcel, Shared, Sink, Undelivered, Unfit
+from duly.engine import traces
 
 ID_HEADER = "webhook-id"
 MISSING = "the Kafka sink needs aiokafka; install it with: pip install 'duly[kafka]'"
@@ -110,7 +111,7 @@ class KafkaSink(Sink):
             tuple(sorted(self.servers)), self.timeout_seconds, self.tls, self.tls_ca, login
         )
         producer = await shared.get(settings, lambda: Producer(settings))
-        headers = {**self.headers, ID_HEADER: parcel.message_id}
+        headers = {**self.headers, **traces.outgoing(self.headers), ID_HEADER: parcel.message_id}
         await producer.write(
             self.topic,
             None if self.key is None else self.key.encode(),

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from duly.engine import traces
 from duly.engine.batcher import MAX_BYTES, MAX_ITEMS
 from duly.engine.context import current_attempt
+from duly.engine.labels import labels
 from duly.engine.session import Session
 from duly.engine.twins import calling_thread
 from duly.model.caller import Caller
@@ -61,6 +63,7 @@ def prepare(
         operation.serial_by and _lane(operation, operation.serial_by, text, hash_key),
         reference,
         key,
+        traces.current(),
     )
 
 
@@ -99,6 +102,7 @@ async def admit_over(
     host = session.host("connection=")
     link = await link_to(connection, calling_thread())
     refusals = await host.admit(link, [chunk for chunk, _ in _chunks(admissions)])
+    session.meters.admitted(admissions, refusals)
     if admissions:
         session.hint_later(admissions[0])
     return refusals
@@ -136,7 +140,9 @@ def follow_up(
     try:
         its_lane = follower.serial_by and _lane(follower, follower.serial_by, text or "", hash_key)
     except Misuse as problem:  # there is no caller to refuse, and the follow-up must not be lost
-        log.error("the follow-up of %s runs without a key: %s", claim.id, problem)
+        log.error(
+            "the follow-up of %s runs without a key: %s", claim.id, problem, extra=labels(claim)
+        )
         its_lane = None
     return Admission(
         new_id(),
@@ -150,4 +156,5 @@ def follow_up(
         correlation_id=claim.correlation_id or claim.id,
         causation_id=claim.id,
         lane=its_lane,
+        trace=claim.trace,
     )

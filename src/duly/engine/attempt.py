@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Protocol
 
-from duly.engine import settle
+from duly.engine import settle, traces
 from duly.engine.conclusion import Conclusion
 from duly.engine.context import Context, current_attempt
 from duly.engine.heartbeat import STUCK_LEASES
+from duly.engine.labels import labels
 from duly.engine.session import Session
 from duly.engine.threads import run_in_thread
 from duly.engine.transaction import Transaction
@@ -52,7 +53,7 @@ class Attempt:
     """
 
     __slots__ = (
-        "_concluding", "_error", "_task", "_undecided", "cancelled", "claim", "deadline",
+        "_began", "_concluding", "_error", "_span", "_task", "_undecided", "cancelled", "claim", "deadline",
         "operation", "outcome", "owner", "renewed_at", "revoked", "thread", "transaction",
     )  # fmt: skip
 
@@ -71,6 +72,8 @@ class Attempt:
         self.transaction: Transaction | None = None
         self._error: BaseException | None = None
         self._undecided = [True]
+        self._began: float | None = None
+        self._span = traces.begin_attempt(claim, operation.queue, asked_at)
         self._task = owner.session.loop.create_task(self._run())
         owner.session.heartbeat.track(self)
 
@@ -123,6 +126,12 @@ class Attempt:
     def release(self, applied: Settlement | None) -> None:
         """Stop keeping the lease: the store has answered, or never will."""
         self.owner.session.heartbeat.attempts.discard(self)
+        if self._span is not None:
+            traces.end_attempt(self._span, applied)
+        if applied is not None:
+            self.operation.meter.settled(applied)
+            if applied.follow_up:
+                self.owner.session.meters.admitted([applied.follow_up], [None])
         self.owner.ended(self, applied)
 
     def _decide(self) -> bool:
@@ -173,7 +182,12 @@ class Attempt:
         operation = self.operation
         handler, around = operation.handler, operation.app.around_attempt
         current_attempt.set(self)
-        self.deadline = time.monotonic() + operation.timeout
+        if self._span is not None:
+            traces.enter(self._span)
+        self._began = time.monotonic()
+        self.deadline = self._began + operation.timeout
+        if not self.claim.inline:
+            operation.meter.started(self.claim.late)
         try:
             if operation.authorizer and not self.claim.inline:  # which has only just been asked
                 await operation.authorizer.check(Context(self).caller, [value])
@@ -245,13 +259,17 @@ class Attempt:
         # The task's context refers back here. Without the cycle, neither waits for the GC.
         del self._task
         self.owner.freed(self)
+        if self._began is not None:
+            self.operation.meter.duration.add(time.monotonic() - self._began)
         if self.transaction and (completion := self.transaction.committed):
             self.owner.session.endings.nudge([completion.id])
+            self.owner.session.ring.touch()
             Conclusion(self, completion).set_result([True])
             return
         if settlement is not None:
             Conclusion(self, settlement).send()
             return
         claim = self.claim
-        log.info("%s %s was interrupted: cancelled, or its lease is gone", claim.type, claim.id)
+        text = "%s %s was interrupted: cancelled, or its lease is gone"
+        log.info(text, claim.type, claim.id, extra=labels(claim))
         self.release(None)

@@ -3,6 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
+from duly.engine.labels import labels
 from duly.engine.settle import report
 from duly.model.errors import StoreUnavailable
 from duly.store.port import Settlement
@@ -40,6 +41,8 @@ class Conclusion:
         settlement, [applied] = self._settlement, answers
         if settlement.error or not applied or log.isEnabledFor(logging.DEBUG):
             report(self._attempt.claim, settlement, applied)
+        if not applied:
+            self._attempt.operation.meter.stale += 1
         self._attempt.release(settlement if applied else None)
 
     def set_exception(self, error: BaseException, /) -> None:
@@ -60,5 +63,7 @@ class Conclusion:
 
     def _give_up(self, error: BaseException) -> None:
         claim = self._attempt.claim
-        log.error("%s %s could not be settled: %s", claim.type, claim.id, error)
+        log.error(
+            "%s %s could not be settled: %s", claim.type, claim.id, error, extra=labels(claim)
+        )
         self._attempt.release(None)

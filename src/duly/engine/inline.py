@@ -89,7 +89,8 @@ async def _run(
     try:
         [refusal] = await asyncio.shield(admitted)
     except asyncio.CancelledError:
-        session.spawn(_withdraw(session, admitted, settle.cancelled(claim, caller.id)))
+        cancel = settle.cancelled(claim, caller.id)
+        session.spawn(_withdraw(session, admitted, claim.type, cancel))
         raise
     if refusal is not None:
         first = first_request(operation, refusal)
@@ -115,15 +116,17 @@ async def _run(
     raise ended(claim.id, state, settle.load_error(error))
 
 
-async def _withdraw(session: Session, admitted: "asyncio.Future[Any]", cancel: Settlement) -> None:
+async def _withdraw(
+    session: Session, admitted: "asyncio.Future[Any]", name: str, cancel: Settlement
+) -> None:
     with contextlib.suppress(StoreError):  # its lease will run out instead
         await admitted
-        await session.settlements.submit([cancel], 0)
+        await session.move(name, cancel)
 
 
 def _first_claim(a: Admission) -> Claim:
     return Claim(
         a.id, a.type, a.priority, fence=1, sequence=2, attempt=1, failures=0, losses=0,
-        inline=True, lost=False, owner=a.owner, roles=a.roles, correlation_id=a.correlation_id,
-        causation_id=a.causation_id, value=a.value, value_view=a.value_view,
+        inline=True, lost=False, late=0, owner=a.owner, roles=a.roles, correlation_id=a.correlation_id,
+        causation_id=a.causation_id, value=a.value, value_view=a.value_view, trace=a.trace,
     )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Container, Sequence
 
-from duly.engine import settle
+from duly.engine import settle, traces
 from duly.engine.admit import admit
 from duly.engine.session import Session
 from duly.model.caller import Caller
@@ -11,6 +11,7 @@ from duly.model.ids import new_ids
 from duly.model.retry import Decision
 from duly.model.states import MESSAGE_TYPE, UNFINISHED, WAITING, State
 from duly.model.time import SECOND, rfc3339, to_datetime
+from duly.store.census import REPLAY_KEY
 from duly.store.port import Admission, Key, Query, Stored
 
 _REPLAY_PAGE = 100
@@ -43,7 +44,7 @@ async def cancel(session: Session, operation_id: str, by: Caller) -> State:
         WAITING if stored.type == MESSAGE_TYPE else UNFINISHED
     ):
         # The fence refuses this if the operation has moved since the read.
-        if await session.settlements.submit([settle.cancelled(stored, by.id)], 0) == [True]:
+        if await session.move(stored.type, settle.cancelled(stored, by.id)):
             for attempt in list(session.heartbeat.attempts):
                 if attempt.claim.id == operation_id:
                     attempt.revoke()
@@ -60,7 +61,7 @@ async def reschedule(
     while (stored := await read(session, operation_id)).state in WAITING:
         move = settle.moved(stored, Decision(stored.state, stored.failures, stored.losses))
         move = move._replace(delay=delay, at=at, error=stored.error, data=data)
-        if await session.settlements.submit([move], 0) == [True]:
+        if await session.move(stored.type, move):
             return
     raise WrongState(
         f"operation {operation_id} is {stored.state}; only one that waits can be rescheduled",
@@ -102,7 +103,8 @@ async def replays(
             correlation_id=letter.correlation_id or letter.id,
             causation_id=letter.id,
             lane=letter.lane,
-            key=Key(f"replay:{letter.id}", "", None),  # so a dead letter is replayed once
+            key=Key(REPLAY_KEY + letter.id, "", None),  # so a dead letter is replayed once
+            trace=traces.current(),
         )
         for replay_id, letter in zip(new_ids(len(letters)), letters, strict=True)
     ]

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from duly.engine.admit import follow_up
+from duly.engine.labels import labels
 from duly.model.errors import Error, Forbidden, InvalidValue
 from duly.model.failure import describe, format_traceback, wordless
 from duly.model.projection import leaves
@@ -173,7 +174,7 @@ def _failed(
 
 def report(claim: Claim, settlement: Settlement, applied: bool) -> None:
     """Log how an attempt ended. Nothing here holds a value, and errors are already scrubbed."""
-    extra = {"operation_id": claim.id, "operation_type": claim.type, "attempt": claim.attempt}
+    extra = labels(claim)
     head = f"{claim.type} {claim.id} attempt {claim.attempt}"
     if not applied:
         log.warning("%s no longer holds its lease; its result is discarded", head, extra=extra)

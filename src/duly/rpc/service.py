@@ -9,6 +9,7 @@ import grpc
 
 from duly.delivery import Delivery
 from duly.delivery.messages import MAX_BATCH, Move
+from duly.engine import traces
 from duly.model.caller import Caller
 from duly.model.codec import Codec
 from duly.model.errors import Misuse
@@ -19,6 +20,8 @@ from duly.rpc.statuses import status
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
+_SERVICE = "duly.v1.Delivery"
+_FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNAVAILABLE)
 _MOVE: Codec[Move] = Codec(Move, "the new time")
 
 
@@ -33,7 +36,7 @@ class Service:
         self.idle.set()
 
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.Receipt:
-        async with self._call(context) as caller:
+        async with self._call("Submit", context) as caller:
             message, key = wire.message(request.message), _key(request, context)
             receipt = await self._delivery.submit(message, key=key, caller=caller)
             return wire.answer(receipt, pb.Receipt())
@@ -41,7 +44,7 @@ class Service:
     async def SubmitBatch(
         self, request: pb.SubmitBatchRequest, context: Context
     ) -> pb.SubmitBatchResponse:
-        async with self._call(context) as caller:
+        async with self._call("SubmitBatch", context) as caller:
             # One past the limit earns the refusal, without the work of translating the rest.
             given = request.messages[: MAX_BATCH + 1]
             messages = [wire.message(each, f"messages.{n}.") for n, each in enumerate(given)]
@@ -50,13 +53,13 @@ class Service:
             return pb.SubmitBatchResponse(receipts=[wire.answer(r, pb.Receipt()) for r in receipts])
 
     async def Query(self, request: pb.QueryRequest, context: Context) -> pb.MessageStatus:
-        async with self._call(context) as caller:
+        async with self._call("Query", context) as caller:
             message_id, reference = _which(request)
             found = await self._delivery.query(message_id, reference=reference, caller=caller)
             return wire.answer(found, pb.MessageStatus())
 
     async def Reschedule(self, request: pb.RescheduleRequest, context: Context) -> pb.MessageStatus:
-        async with self._call(context) as caller:
+        async with self._call("Reschedule", context) as caller:
             message_id, reference = _which(request)
             request.ClearField("which")
             move = _MOVE.coerce(wire.fields(request))
@@ -70,19 +73,26 @@ class Service:
             return wire.answer(moved, pb.MessageStatus())
 
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.MessageStatus:
-        async with self._call(context) as caller:
+        async with self._call("Cancel", context) as caller:
             message_id, reference = _which(request)
             ended = await self._delivery.cancel(message_id, reference=reference, caller=caller)
             return wire.answer(ended, pb.MessageStatus())
 
     @contextlib.asynccontextmanager
-    async def _call(self, context: Context) -> AsyncIterator[Caller]:
+    async def _call(self, method: str, context: Context) -> AsyncIterator[Caller]:
         self._calls += 1
         self.idle.clear()
+        metadata = _metadata(context)
+        about = {"rpc.system": "grpc", "rpc.service": _SERVICE, "rpc.method": method}
         try:
-            yield await self._gate.identify(context.peer(), _metadata(context))
-        except Exception as error:
-            await context.abort(*status(error))
+            with traces.request(f"{_SERVICE}/{method}", metadata.get(traces.HEADER), about) as span:
+                try:
+                    yield await self._gate.identify(context.peer(), metadata)
+                except Exception as error:
+                    refusal = status(error)
+                    if refusal[0] in _FAULTS:
+                        traces.fail(span, refusal[0].name)
+                    await context.abort(*refusal)
         finally:
             self._calls -= 1
             if not self._calls:

@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol
 from duly.model.errors import StoreError
 from duly.model.journal import Record
 from duly.model.states import Event, State
+from duly.store.census import Census
 from duly.store.feed import Feed
 from duly.store.records import Records
 from duly.store.retention import RetentionStore
@@ -61,6 +62,7 @@ class Admission(NamedTuple):
     lane: str | None = None
     reference: str | None = None
     key: Key | None = None
+    trace: str | None = None  # the `traceparent` of whoever asked
 
 
 class Verdict(StrEnum):
@@ -104,12 +106,14 @@ class Claim(NamedTuple):
     losses: int
     inline: bool
     lost: bool
+    late: int  # how long it had been due; 0 if `lost`
     owner: str
     roles: str | None
     correlation_id: str | None
     causation_id: str | None
     value: str | None
     value_view: str | None
+    trace: str | None
 
 
 class Settlement(NamedTuple):
@@ -193,6 +197,7 @@ class Query:
     shows: Sequence[str] = ()  # texts that the projected value must hold
     after: str | None = None
     limit: int = 100
+    among: Sequence[str] | None = None  # looks at these IDs alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,7 +230,7 @@ class Hint(Flag):
     SOON = auto()  # something may fall due shortly
 
 
-class Store(Feed, Records, RetentionStore, Protocol):
+class Store(Census, Feed, Records, RetentionStore, Protocol):
     """An open store, for use on one event loop."""
 
     hash_key: bytes

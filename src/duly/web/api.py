@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from duly.delivery import Delivery
+from duly.engine import traces
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS
 from duly.model.errors import Forbidden
@@ -72,8 +73,7 @@ class Api:
         try:
             endpoint, parameters = self._find(scope)
             route = endpoint.route
-            call = await self._admit(request, endpoint, parameters)
-            response = await endpoint.answer(call)
+            response = await self._answer(request, endpoint, parameters)
         except Exception as error:
             response = problem(error)
         except asyncio.CancelledError:
@@ -93,9 +93,21 @@ class Api:
 
         return Console(self._app, self._gate, self._stop)
 
+    async def _answer(self, request: Request, to: Endpoint, parameters: dict[str, str]) -> Response:
+        if to.public:  # probes, which would crowd out the traces that matter
+            return await to.answer(Call(self._app, request, ANONYMOUS, parameters, self._stop))
+        about = {"http.request.method": to.route.method, "http.route": to.route.path}
+        with traces.request(str(to.route), request.headers.get(traces.HEADER), about) as span:
+            try:
+                response = await to.answer(await self._admit(request, to, parameters))
+            except Exception as error:
+                response = problem(error)
+            span.set_attribute("http.response.status_code", response.status_code)
+            if response.status_code >= 500:
+                traces.fail(span, str(response.status_code))
+            return response
+
     async def _admit(self, request: Request, to: Endpoint, parameters: dict[str, str]) -> Call:
-        if to.public:
-            return Call(self._app, request, ANONYMOUS, parameters, self._stop)
         caller = await self._gate.identify(request)
         if not callers.holds(caller, to.role):
             role = " or ".join(to.role) if isinstance(to.role, tuple) else to.role

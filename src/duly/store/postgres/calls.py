@@ -19,7 +19,7 @@ _FUNCTIONS = {
     "admit": (
         "text",
         "uuid text text int text text text text bigint bigint uuid uuid bool text text "
-        "text text bigint",
+        "text text bigint text",
     ),
     "settle": (
         "text",
@@ -72,9 +72,9 @@ def _admitting(
     admissions: Sequence[Admission], patience: str | None
 ) -> Script[list[Refusal | None]]:
     refusals: list[Refusal | None] = [None] * len(admissions)
-    *plain, keys = zip(*admissions, strict=True)
+    *plain, keys, traces = zip(*admissions, strict=True)
     keyed = zip(*(key or NO_KEY for key in keys), strict=True)
-    for place, verdict, holder in (yield _call("admit", [patience], [*plain, *keyed])):
+    for place, verdict, holder in (yield _call("admit", [patience], [*plain, *keyed, traces])):
         refusals[place] = Refusal(Verdict(verdict), holder)
     return refusals
 

@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION duly.admit(
     patience text, ids uuid[], types text[], queues text[], priorities integer[], owners text[],
     role_lists text[], texts text[], views text[], delays bigint[], ats bigint[],
     correlations uuid[], causations uuid[], inlines boolean[], lanes text[], names text[],
-    digests text[], fingerprints text[], ttls bigint[]
+    digests text[], fingerprints text[], ttls bigint[], traces text[]
 ) RETURNS TABLE (place bigint, verdict text, holder text) LANGUAGE plpgsql USING INDEXES AS $$
 DECLARE
     clock bigint := duly.now();
@@ -40,9 +40,9 @@ BEGIN
     WITH allowed AS MATERIALIZED (
         SELECT a.*, CASE WHEN a.at IS NULL THEN clock + a.delay ELSE greatest(a.at, clock) END AS due
         FROM unnest(ids, types, queues, priorities, owners, role_lists, texts, views, delays, ats,
-                    correlations, causations, inlines, lanes, names, digests)
+                    correlations, causations, inlines, lanes, names, digests, traces)
              a (id, type, queue, priority, owner, roles, value, value_view, delay, at,
-                correlation_id, causation_id, inline, lane, reference, digest)
+                correlation_id, causation_id, inline, lane, reference, digest, trace)
         WHERE a.id <> ALL(stored)
           AND (a.digest IS NULL
                OR a.id = (SELECT k.operation_id FROM duly.keys k WHERE k.digest = a.digest))
@@ -60,9 +60,9 @@ BEGIN
         WHERE reference IS NULL OR id IN (SELECT id FROM queued WHERE reference IS NOT NULL)
     ), operations AS (
         INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
-                                     correlation_id, causation_id, lane, value_view, value)
+                                     correlation_id, causation_id, lane, trace, value_view, value)
         SELECT id, clock, priority, inline, type, queue, owner, roles,
-               correlation_id, causation_id, lane, value_view, value
+               correlation_id, causation_id, lane, trace, value_view, value
         FROM new
     ), records AS (
         INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event)
@@ -122,8 +122,8 @@ CREATE OR REPLACE FUNCTION duly.claim(
     types text[], most_running integer[], bursts integer[], spacings bigint[]
 ) RETURNS TABLE (
     id text, type text, priority smallint, fence integer, sequence integer, attempt integer,
-    failures integer, losses smallint, inline boolean, lost boolean, owner text, roles text,
-    correlation_id text, causation_id text, value text, value_view text
+    failures integer, losses smallint, inline boolean, lost boolean, late bigint, owner text, roles text,
+    correlation_id text, causation_id text, value text, value_view text, trace text
 ) LANGUAGE plpgsql USING INDEXES SET lock_timeout = '2s' AS $$
 #variable_conflict use_column
 DECLARE
@@ -152,8 +152,8 @@ BEGIN
             WHERE ctid = ANY(places) RETURNING *
         )
         SELECT p.id::text, p.type COLLATE "default", o.priority, p.fence, p.sequence, p.attempt,
-               p.failures, p.losses, o.inline, true, o.owner, o.roles, o.correlation_id::text,
-               o.causation_id::text, o.value, o.value_view
+               p.failures, p.losses, o.inline, true, 0::bigint, o.owner, o.roles, o.correlation_id::text,
+               o.causation_id::text, o.value, o.value_view, o.trace
         FROM seized p, LATERAL (SELECT * FROM duly.operations WHERE id = p.id OFFSET 0) o;
     END IF;
 
@@ -213,8 +213,10 @@ BEGIN
             RETURNING id, fence, sequence, attempt, failures, losses
         )
         SELECT p.id::text, head.type, o.priority, p.fence, p.sequence, p.attempt,
-               p.failures, p.losses, o.inline, false, o.owner, o.roles, o.correlation_id::text,
-               o.causation_id::text, o.value, o.value_view
+               p.failures, p.losses, o.inline, false,
+               clock - (SELECT due FROM duly.pending WHERE id = p.id),  -- as before the update
+               o.owner, o.roles, o.correlation_id::text,
+               o.causation_id::text, o.value, o.value_view, o.trace
         FROM started p, LATERAL (SELECT * FROM duly.operations WHERE id = p.id OFFSET 0) o;
 
         room := room - taken;

@@ -23,6 +23,7 @@ CREATE TABLE duly.operations (
     correlation_id uuid,
     causation_id uuid,
     lane text,
+    trace text,
     value_view text,
     value text
 );

@@ -18,7 +18,7 @@ _SQL = load("duly.store.postgres", "shortcuts.sql")
 _COLUMNS = {
     "admit": "id:uuid type:text queue:text priority:int owner:text roles:text value:text "
     "value_view:text delay:bigint at:bigint correlation_id:uuid causation_id:uuid "
-    "digest:text fingerprint:text ttl:bigint",
+    "trace:text digest:text fingerprint:text ttl:bigint",
     "complete": "id:uuid fence:int sequence:int attempt:int outcome:text outcome_view:text",
 }
 
@@ -39,7 +39,7 @@ def admitting(admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
         digests = [key.digest for key in columns[15] if key]
         if len(set(digests)) == len(digests):
             keys = zip(*(key or calls.NO_KEY for key in columns[15]), strict=True)
-            batch = [*columns[:12], *(keys if digests else _NO_KEYS)]
+            batch = [*columns[:12], columns[16], *(keys if digests else _NO_KEYS)]
             return (yield from _shortcut("admit", batch, admissions, None, calls.admitting))
     return (yield from calls.admitting(admissions, calls.PATIENCE))
 

@@ -8,9 +8,9 @@ WITH batch AS MATERIALIZED (
     FROM (SELECT duly.now() AS clock, pg_current_xact_id()::text::bigint AS here OFFSET 0) c, ({batch}) b
 ), {gate}, operations AS (
     INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
-                                 correlation_id, causation_id, value_view, value)
+                                 correlation_id, causation_id, trace, value_view, value)
     SELECT id, clock, priority, false, type, queue, owner, roles,
-           correlation_id, causation_id, value_view, value
+           correlation_id, causation_id, trace, value_view, value
     FROM judged WHERE applied
 ), queued AS (
     INSERT INTO duly.pending (id, due, position, fence, sequence, attempt, rank, parked, state, type, key)

@@ -52,6 +52,7 @@ class Head(Struct, array_like=True, gc=False):
     causation_id: str
     inline: bool
     created_at: int
+    trace: str
 
     def stored(self, operation_id: str, now: int) -> Stored:
         """Return the operation as the port has it."""

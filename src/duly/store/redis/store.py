@@ -24,16 +24,19 @@ from duly.store.port import (
     Verdict,
 )
 from duly.store.redis.address import Address
+from duly.store.redis.census import RedisCensus
 from duly.store.redis.errors import DRIVER_ERRORS
 from duly.store.redis.heads import Head
 from duly.store.redis.jobs import MOST_ITEMS, Jobs
 from duly.store.redis.listener import listen
 from duly.store.redis.retention import RedisRetention
 
-_CLAIMS = msgpack.Decoder(tuple[bool, int, list[tuple[str, Head, str | None, str | None]]]).decode
+_CLAIMS = msgpack.Decoder(
+    tuple[bool, int, list[int], list[tuple[str, Head, str | None, str | None]]]
+).decode
 
 
-class RedisStore(RedisRetention):
+class RedisStore(RedisCensus, RedisRetention):
     """One Redis primary, under a key prefix."""
 
     def __init__(self, url: str, jobs: Jobs) -> None:
@@ -60,14 +63,14 @@ class RedisStore(RedisRetention):
         claims: list[Claim] = []
         while served and (wanted := min(count - len(claims), MOST_ITEMS)) > 0:
             try:
-                heavy, lost, rows = await self._jobs.run(
+                heavy, lost, late, rows = await self._jobs.run(
                     "claim", served, wanted, lease, data, last_try, decode=_CLAIMS
                 )
             except StoreUnavailable:
                 if claims:  # these hold leases already
                     break
                 raise
-            claims += _claims(rows, lost)
+            claims += _claims(rows, lost, late)
             if len(rows) < wanted and not heavy:
                 break
             # What is allowed once in a claim is not allowed again in its next part.
@@ -147,7 +150,9 @@ def _refusals(answers: list[Any]) -> list[Refusal | None]:
     return [Refusal(Verdict(each[0]), each[1]) if each else None for each in answers]
 
 
-def _claims(rows: list[tuple[str, Head, str | None, str | None]], lost: int) -> list[Claim]:
+def _claims(
+    rows: list[tuple[str, Head, str | None, str | None]], lost: int, late: list[int]
+) -> list[Claim]:
     """The first `lost` rows are of lapsed leases."""
     return [
         Claim(
@@ -161,12 +166,14 @@ def _claims(rows: list[tuple[str, Head, str | None, str | None]], lost: int) -> 
             head.losses,
             head.inline,
             index < lost,
+            late[index],
             head.owner,
             head.roles or None,
             head.correlation_id or None,
             head.causation_id or None,
             value,
             view,
+            head.trace or None,
         )
         for index, (operation_id, head, value, view) in enumerate(rows)
     ]

@@ -27,6 +27,7 @@ CREATE TABLE duly_operations (
     inline INTEGER NOT NULL,
     lane TEXT,
     created_at INTEGER NOT NULL,
+    trace TEXT,
     value_view TEXT,
     value TEXT
 );
@@ -58,6 +59,7 @@ WHERE state <> 'running' AND parked = 0;
 CREATE INDEX duly_pending_leases ON duly_pending (due) WHERE state = 'running';
 CREATE INDEX duly_pending_retries ON duly_pending (id) WHERE state = 'retry_scheduled';
 CREATE INDEX duly_pending_lanes ON duly_pending (lane, turn) WHERE lane IS NOT NULL;
+CREATE INDEX duly_pending_parked ON duly_pending (lane, turn, type) WHERE parked;
 CREATE UNIQUE INDEX duly_pending_references ON duly_pending (reference) WHERE reference IS NOT NULL;
 
 -- One row for each operation that has ended.

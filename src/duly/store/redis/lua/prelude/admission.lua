@@ -22,8 +22,8 @@ end
 
 -- `admission` has the fields of the port's `Admission`.
 local function admit_one(admission, values)
-  local id, name, queue, priority, owner, roles, value, view, delay, at, chain, cause, inline, lane, reference, key =
-    unpack(admission, 1, 16)
+  local id, name, queue, priority, owner, roles, value, view, delay, at, chain, cause, inline, lane, reference, key,
+    trace = unpack(admission, 1, 17)
   lane, reference = lane or '', reference or ''
   local refused = refusal(key, reference)
   if refused then
@@ -40,7 +40,7 @@ local function admit_one(admission, values)
     name, inline and 'running' or 'accepted', priority, due, started, 0, started, 0, 0,
     lane ~= '' and join_lane(lane, id), '', 0, 0, false, lane, reference, key and key[1] or '', chain or '',
     #body, #(view or value or ''), 0,
-    queue, priority, owner, roles or '', cause or '', inline, now,
+    queue, priority, owner, roles or '', cause or '', inline, now, trace or '',
   }
   create(id, head)
   record(id, head, 'operation.accepted', nil, not inline and due or nil)

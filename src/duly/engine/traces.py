@@ -1,0 +1,126 @@
+"""Carries a trace from a request, through the store, into each attempt and out again.
+
+Only the `traceparent` travels. `tracestate` and baggage are a caller's free text, which is not for
+the store or for a stranger's webhook.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from duly.model.states import State
+from duly.store.port import Claim, Settlement
+
+HEADER = "traceparent"
+
+_W3C = TraceContextTextMapPropagator()
+_REQUEST = context.create_key("duly.request")
+
+
+def current() -> str | None:
+    """The `traceparent` of the current span, if there is one."""
+    if trace.get_current_span() is trace.INVALID_SPAN:
+        return None
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    return carrier.get(HEADER)
+
+
+def outgoing(given: Iterable[str]) -> dict[str, str]:
+    """The header that continues the trace, unless one of the `given` names is that header."""
+    parent = current()
+    return {HEADER: parent} if parent and HEADER not in map(str.lower, given) else {}
+
+
+@contextlib.contextmanager
+def request(name: str, traceparent: str | None, attributes: Mapping[str, str]) -> Iterator[Span]:
+    """Serve a request within its caller's trace. No exception is recorded: it may quote a value."""
+    # A span that is current already is a host application's, which has read the header. Or it is
+    # an earlier request's, since asyncio lets a connection keep the context that resumed it.
+    outer = trace.get_current_span()
+    hosted = outer is not trace.INVALID_SPAN and outer is not context.get_value(_REQUEST)
+    parent = context.get_current() if hosted else _continuing(traceparent)
+    span = _start(_tracer(), name, parent, SpanKind.SERVER, attributes)
+    inside = context.set_value(_REQUEST, span, trace.set_span_in_context(span, parent))
+    token = context.attach(inside)
+    try:
+        yield span
+    finally:
+        context.detach(token)
+        span.end()
+
+
+def fail(span: Span, kind: str, message: str | None = None) -> None:
+    """Mark a span as failed, in words that are safe to export."""
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR, message)
+
+
+def begin_attempt(claim: Claim, queue: str, asked_at: float) -> Span | None:
+    """Start an attempt's span, unless there is nothing to record or to pass on."""
+    tracer = _tracer_at(asked_at)
+    if tracer is None and claim.trace is None:
+        return None
+    in_request = claim.inline and not claim.lost
+    parent = context.get_current() if in_request else _continuing(claim.trace)
+    kind = SpanKind.INTERNAL if claim.inline else SpanKind.CONSUMER
+    attributes: dict[str, str | int] = {
+        "duly.operation.id": claim.id,
+        "duly.operation.type": claim.type,
+        "duly.queue": queue,
+        "duly.attempt": claim.attempt,
+    }
+    return _start(tracer, claim.type, parent, kind, attributes)
+
+
+def enter(span: Span) -> None:
+    """Make a span current for the rest of this task, and for the threads that copy its context."""
+    context.attach(trace.set_span_in_context(span))
+
+
+def end_attempt(span: Span, applied: Settlement | None) -> None:
+    """End an attempt's span with what the store holds, whose error is already scrubbed."""
+    if span.is_recording():
+        span.set_attribute("duly.state", applied.state.value if applied else "interrupted")
+        if applied and applied.error:
+            error = json.loads(applied.error)
+            if applied.state in (State.REJECTED, State.CANCELLED):
+                span.set_attribute("error.type", error["code"])
+            else:
+                fail(span, error["code"], error["message"])
+    span.end()
+
+
+def _continuing(traceparent: str | None) -> context.Context:
+    return _W3C.extract({HEADER: traceparent}) if traceparent else context.Context()
+
+
+def _start(
+    tracer: Tracer | None,
+    name: str,
+    parent: context.Context,
+    kind: SpanKind,
+    attributes: Mapping[str, str | int],
+) -> Span:
+    """Where no SDK makes a span, a stand-in for the parent keeps the trace going."""
+    span = tracer.start_span(name, parent, kind, attributes) if tracer else trace.INVALID_SPAN
+    if span.get_span_context().is_valid:
+        return span
+    above = trace.get_current_span(parent).get_span_context()
+    return trace.NonRecordingSpan(above) if above.is_valid else trace.INVALID_SPAN
+
+
+def _tracer() -> Tracer | None:
+    provider = trace.get_tracer_provider()
+    return None if isinstance(provider, trace.ProxyTracerProvider) else provider.get_tracer("duly")
+
+
+@lru_cache(maxsize=1)
+def _tracer_at(moment: float) -> Tracer | None:
+    """Look for an SDK once for a whole batch of claims, which were asked for at one moment."""
+    return _tracer()

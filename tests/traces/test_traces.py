@@ -1,0 +1,237 @@
+"""One trace, from the request to the receiver, with the SDK and without it."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+import grpc
+import httpx
+import pytest
+from opentelemetry import baggage, context, trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind, StatusCode
+from pydantic import BaseModel
+
+import duly
+import duly.web
+from duly.delivery import Delivery
+from duly.rpc import delivery_pb2 as pb
+from duly.rpc.delivery_pb2_grpc import DeliveryStub
+from duly.rpc.server import Server
+from duly.web import server
+from tests.delivery.cluster import TOPIC, Cluster
+from tests.delivery.receiver import Receiver
+from tests.engine.kit import Job, at_once, doubler, drain, raiser
+
+TRACE_ID, CALLER_ID = 0x4BF92F3577B34DA6A3CE929D0E0E4736, 0xF067AA0BA902B7
+INCOMING = f"00-{TRACE_ID:032x}-{CALLER_ID:016x}-01"
+SECRET = "4242-quixotic-zebra"
+
+
+class Card(BaseModel):
+    name: str
+    number: Annotated[str, duly.Sensitive("mask")]
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    """Installs the SDK for one test, which `set_tracer_provider` cannot, and lists ended spans."""
+    exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
+    return lambda name=None: [s for s in exporter.get_finished_spans() if name in (None, s.name)]
+
+
+@pytest.fixture
+async def lite(sqlite_backend, monkeypatch):
+    monkeypatch.setenv("DULY_ALLOW_HOSTS", "127.0.0.1")
+    app = duly.App(sqlite_backend.url)
+    yield app
+    await app.close()
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+async def client(lite):
+    Delivery(lite)
+    sock, stop = server.bind("127.0.0.1", 0), asyncio.Event()
+    url = f"http://127.0.0.1:{sock.getsockname()[1]}"
+    serving = asyncio.create_task(server.serve(lite, sock, stop, 30))
+    async with httpx.AsyncClient(base_url=url, timeout=30, trust_env=False) as client:
+        yield client
+    stop.set()
+    await serving
+
+
+def span(name):
+    return trace.get_tracer("test").start_as_current_span(name)
+
+
+def header(of):
+    return f"00-{of.context.trace_id:032x}-{of.context.span_id:016x}-{of.context.trace_flags:02x}"
+
+
+def is_child(child, parent):
+    ids = parent.context.trace_id, parent.context.span_id
+    return (child.context.trace_id, child.parent.span_id) == ids
+
+
+async def post(client, sink, payload=1, **headers):
+    message = {"delay_seconds": 0, "payload": payload, "sink": sink}
+    answer = await client.post("/messages", json=message, headers=headers)
+    assert answer.is_success, answer.text
+
+
+async def test_attempts_in_threads_and_what_they_defer_continue_the_callers_trace(app, spans):
+    double = doubler(app)
+
+    @app.operation("flaky", retry=at_once(2))
+    def flaky(value: Job, ctx: duly.Context) -> None:
+        if ctx.attempt == 1:
+            raise RuntimeError("not yet")
+        with span("query"):
+            double.defer_sync(value)
+
+    with span("checkout") as checkout:
+        handle = await flaky.defer(Job())
+    await drain(app)
+    (first, second), [query], [last] = spans("flaky"), spans("query"), spans("double")
+    pairs = [(first, checkout), (second, checkout), (query, second), (last, query)]
+    assert all(is_child(*pair) for pair in pairs)
+    assert first.status.status_code is StatusCode.ERROR
+    assert first.attributes["duly.state"] == "retry_scheduled"
+    assert (second.kind, second.status.status_code) == (SpanKind.CONSUMER, StatusCode.UNSET)
+    assert second.attributes == {
+        "duly.operation.id": handle.id,
+        "duly.operation.type": "flaky",
+        "duly.queue": "default",
+        "duly.attempt": 2,
+        "duly.state": "completed",
+    }
+
+
+async def test_operations_without_a_trace_each_start_one_and_never_join_the_workers(lite, spans):
+    await doubler(lite).defer_many([Job(), Job()])
+    with span("main"):
+        await drain(lite)
+    assert [each.parent for each in spans("double")] == [None, None]
+
+
+async def test_a_follow_up_keeps_the_trace_and_a_replay_joins_its_operators(lite, spans):
+    doomed = raiser(lite, OSError(), retry=at_once(1), on_dead_letter=doubler(lite))
+    with span("checkout") as checkout:
+        handle = await doomed.defer(Job())
+    await drain(lite)
+    with span("repair") as repair:
+        await handle.replay()
+    await drain(lite)
+    assert is_child(spans("double")[0], checkout)
+    assert is_child(spans("raise")[1], repair)
+
+
+async def test_a_rejection_is_no_error_and_a_timeout_is_one(lite, spans):
+    @lite.operation("slow", timeout=0.05, retry=at_once(1))
+    async def slow(value: Job) -> None:
+        await asyncio.Event().wait()
+
+    await raiser(lite, duly.Reject("no.stock")).defer(Job())
+    await slow.defer(Job())
+    await drain(lite)
+    ends = {s.attributes["error.type"]: s.status.status_code for s in spans()}
+    assert ends == {"no.stock": StatusCode.UNSET, "attempt.timeout": StatusCode.ERROR}
+
+
+async def test_a_trace_runs_from_the_request_to_the_webhook(lite, client, receiver, spans):
+    receiver.answers = [400]
+    sink = {"type": "http", "url": f"{receiver.url}?token={SECRET}"}
+    await post(client, sink, SECRET, traceparent=INCOMING, baggage="a=b", tracestate="c=d")
+    await client.get("/health")
+    await drain(lite)
+    (served, sent), [arrival] = spans(), await receiver.got()
+    assert (served.name, served.kind) == ("POST /messages", SpanKind.SERVER)
+    assert (served.context.trace_id, served.parent.span_id) == (TRACE_ID, CALLER_ID)
+    assert is_child(sent, served)
+    assert sent.attributes["error.type"] == "http.400"
+    assert arrival.headers["traceparent"] == header(sent)
+    assert not {"baggage", "tracestate"} & {name.lower() for name in arrival.headers}
+    assert SECRET not in served.to_json() + sent.to_json()
+
+
+async def test_spans_hold_no_value_and_only_the_scrubbed_error(lite, client, spans):
+    @lite.operation("charge", route="POST /cards/{name}")
+    async def charge(value: Card) -> None:
+        raise RuntimeError(f"declined {value.number}")
+
+    answer = await client.post("/cards/lovelace", json={"number": SECRET})
+    attempt, served = spans()
+    assert answer.status_code == served.attributes["http.response.status_code"] == 500
+    assert is_child(attempt, served)
+    assert served.status.status_code is StatusCode.ERROR
+    assert "declined" in attempt.status.description
+    exported = attempt.to_json() + served.to_json()
+    assert [word for word in (SECRET, "lovelace", "Traceback") if word in exported] == []
+
+
+async def test_a_mounted_app_continues_the_span_of_its_host(lite, spans):
+    doubler(lite, route="POST /double")
+    transport = httpx.ASGITransport(duly.web.asgi(lite))
+    async with httpx.AsyncClient(transport=transport, base_url="http://site") as mounted:
+        with span("host") as host:
+            await mounted.post("/double", json={}, headers={"traceparent": INCOMING})
+    assert is_child(spans("POST /double")[0], host)
+
+
+@pytest.mark.parametrize("provider", [None, trace.NoOpTracerProvider()])
+async def test_without_an_sdk_each_requests_own_context_reaches_its_webhook(
+    lite, client, receiver, provider, monkeypatch
+):
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
+    large = "x" * 200_000  # makes the connection pause, and resume in the request's context
+    await post(client, receiver.sink, large, traceparent=INCOMING)
+    await post(client, receiver.sink, "none")
+    await post(client, receiver.sink, "malformed", traceparent=INCOMING[:-4])
+    await post(client, receiver.sink | {"headers": {"TraceParent": "own"}}, 1, traceparent=INCOMING)
+    await drain(lite)
+    sent = {a.json(): a.headers.getall("traceparent", []) for a in await receiver.got(4)}
+    assert sent == {large: [INCOMING], "none": [], "malformed": [], 1: ["own"]}
+
+
+async def test_a_trace_runs_from_a_grpc_call_to_the_webhook(lite, receiver, spans):
+    Delivery(lite)
+    message = pb.Message(delay_seconds=0, payload_json="1", sink={"http": {"url": receiver.url}})
+    async with lite:
+        rpc, stop = Server(lite, "127.0.0.1", 0), asyncio.Event()
+        serving = asyncio.create_task(rpc.serve(stop, 30))
+        async with grpc.aio.insecure_channel(rpc.address) as channel:
+            request = pb.SubmitRequest(message=message)
+            await DeliveryStub(channel).Submit(request, metadata=[("traceparent", INCOMING)])
+        stop.set()
+        await serving
+        await drain(lite)
+    (served, sent), [arrival] = spans(), await receiver.got()
+    assert (served.name, served.parent.span_id) == ("duly.v1.Delivery/Submit", CALLER_ID)
+    assert is_child(sent, served)
+    assert arrival.headers["traceparent"] == header(sent)
+
+
+async def test_a_kafka_record_carries_the_trace_and_no_baggage(lite, spans):
+    delivery = Delivery(lite)
+    with contextlib.closing(Cluster()) as cluster:
+        sink = {"type": "kafka", "servers": cluster.servers, "topic": TOPIC}
+        token = context.attach(baggage.set_baggage("user", "ada"))
+        with span("checkout") as checkout:
+            receipt = await delivery.submit({"delay_seconds": 0, "payload": 1, "sink": sink})
+        await drain(lite)
+        context.detach(token)
+        await lite.close()
+        [record], sent = cluster.records(), spans()[-1]
+    assert is_child(sent, checkout)
+    headers = {name: value.decode() for name, value in record.headers()}
+    assert headers == {"traceparent": header(sent), "webhook-id": receipt.message_id}
