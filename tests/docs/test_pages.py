@@ -1,18 +1,20 @@
 """Every Python example in the docs runs, and every link between the pages leads somewhere."""
 
+import inspect
 import re
-import secrets
 import subprocess
 import sys
 from pathlib import Path
 
-import psycopg
 import pytest
+
+import duly
+from duly.cli.lifetime import SUPERVISOR_FD
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 SCRIPTS = {
     page: "\n".join(blocks)
@@ -21,19 +23,10 @@ SCRIPTS = {
 }
 
 
-@pytest.fixture
-def database_url(postgres_server):
-    """An empty database, which goes with its server."""
-    name = f"page_{secrets.token_hex(6)}"
-    with psycopg.connect(postgres_server.url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres_server.url.rpartition('/')[0]}/{name}"
-
-
 @pytest.mark.parametrize("page", SCRIPTS)
 def test_the_examples_of_a_page_run_as_one_script(page, tmp_path, request, monkeypatch):
     if "DATABASE_URL" in SCRIPTS[page]:
-        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("database_url"))
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("new_database")())
     if "REDIS_URL" in SCRIPTS[page]:
         monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis_backend").url)
     (tmp_path / "example.py").write_text(SCRIPTS[page])
@@ -53,3 +46,24 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
 
     assert [(page, link) for page in PAGES for link in links(page) if not link.exists()] == []
     assert {path.resolve() for path in ROOT.glob("docs/**/*.md")} <= links("README.md")
+
+
+def test_links_to_sections_name_headings_that_exist():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = [
+        (page, target, anchor)
+        for page, text in PAGES.items()
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", text)
+        if anchor not in anchors((ROOT / page).parent / target if target else ROOT / page)
+    ]
+    assert broken == []
+
+
+def test_the_reference_lists_every_setting():
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    variables = set(re.findall(r'"(DULY_[A-Z_]+)"', source)) - {SUPERVISOR_FD}
+    settings = variables | inspect.signature(duly.App).parameters.keys()
+    assert {name for name in settings if f"`{name}`" not in PAGES["docs/limits.md"]} == set()

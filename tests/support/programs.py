@@ -15,13 +15,14 @@ class NotInstalled(Exception):
 
 
 @functools.cache
-def program(name):
-    """The path of a program whose conda-forge package has the same name."""
+def program(name, package=None):
+    """The path of a program. Its conda-forge package has the same name, unless one is given."""
+    package = package or name
     if found := shutil.which(name):
         return Path(found)
     with installing():
-        output = "" if fetched(name, name) else fetch(name)
-        if found := fetched(name, name):
+        output = "" if fetched(package, name) else fetch(package)
+        if found := fetched(package, name):
             return found
     raise NotInstalled(f"no {name}: put it on PATH, or install micromamba to fetch it\n{output}")
 

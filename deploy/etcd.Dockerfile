@@ -1,0 +1,5 @@
+FROM debian:trixie-slim
+RUN apt-get update && apt-get install --yes --no-install-recommends etcd-server etcd-client \
+    && rm -rf /var/lib/apt/lists/* && install -d -m 700 -o nobody /data
+USER nobody
+ENTRYPOINT ["etcd"]
