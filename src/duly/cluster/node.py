@@ -110,6 +110,7 @@ class Node:
         if self._app.features.get(Expected) is self:
             del self._app.features[Expected]
         self._task.cancel()
+        self._app.meters.degraded = False
         if companion := self._companion:
             self._companion = None
             companion.part()
@@ -151,6 +152,7 @@ class Node:
         view = await self._coordinator.view()
         if view.controller is None and await self._coordinator.campaign():
             log.debug("this node is now the controller")
+            self._app.meters.elections += 1
             view = await self._coordinator.view()
         if view.controller == self.member.id:
             view = await self._publish(view, view.members)
@@ -158,6 +160,7 @@ class Node:
             log.warning("the coordinator is back")
             self._settled_at = time.monotonic() + self._interval * _RENEWALS
         self.view, self.degraded = view, None
+        self._app.meters.degraded = False
         self._tell(view)
         present = any(member.id == self.member.id for member in view.members)
         self._follow(view.assignment if present else None)
@@ -175,6 +178,9 @@ class Node:
         if after.partitions == before.partitions or not await self._coordinator.publish(after):
             return view
         log.info("epoch %d shares the partitions among %d nodes", after.epoch, len(members))
+        primaries = {seat[0] for seats in before.partitions.values() for seat in seats}
+        if primaries - {member.id for member in members} - {self.member.id}:
+            self._app.meters.failovers += 1
         return replace(view, assignment=after)
 
     async def _leave(self) -> None:
@@ -187,6 +193,7 @@ class Node:
         if not self.degraded:
             log.warning("degraded, so this node now wakes for every timer: %s", reason)
         self.degraded = reason
+        self._app.meters.degraded = True
         self._follow(None)
 
     def _follow(self, assignment: Assignment | None) -> None:

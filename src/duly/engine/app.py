@@ -15,6 +15,7 @@ from duly.engine.declaring import Declare
 from duly.engine.discovery import discover, importing
 from duly.engine.handle import Handle
 from duly.engine.hooks import AroundHook, Lifespan, LifespanHook, factory
+from duly.engine.meters import Meters
 from duly.engine.operation import Operation, V
 from duly.engine.options import Options, check_name
 from duly.engine.purging import Purger
@@ -72,6 +73,7 @@ class App:
         self.modules: set[str] = set()  # those whose import declared something
         self.lease = read_lease(lease)
         self.create_store = True  # a command that only reports turns this off
+        self.meters = Meters()
         self.features: dict[type, Any] = {}
         self.around_attempt = None
         if around_attempt is not None:
@@ -246,7 +248,7 @@ class App:
         url = self.store or os.environ.get("DULY_STORE")
         if not url:
             url = self._default_store = self._default_store or default_store()
-        return Session(await open_store(url, create=self.create_store), self.lease)
+        return Session(await open_store(url, create=self.create_store), self.lease, self.meters)
 
     def _check_unique(self, new: Operation[Any, Any]) -> None:
         for old in self._operations.values():

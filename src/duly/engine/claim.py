@@ -112,9 +112,10 @@ class Claimer:
         asked_at, was_quiet = time.monotonic(), self.quiet.is_set()
         lease = round(self.session.heartbeat.lease * SECOND)
         try:
-            claims = await self.session.store.claim(
-                self._served, room, lease, self._data, self._last_try is None
-            )
+            with self.session.meters.timing("claim"):
+                claims = await self.session.store.claim(
+                    self._served, room, lease, self._data, self._last_try is None
+                )
         except StoreError as error:
             if not self._failing:
                 log.error("cannot claim, and will keep trying: %s", error)
@@ -128,6 +129,7 @@ class Claimer:
         self.session.settlements.least = self._least if self._behind else 0
         if claims:
             self.quiet.clear()
+            self.session.ring.touch()
             self._free -= len(claims)
             for claim in claims:
                 if claim.losses and not claim.lost and is_last_try(claim.losses):

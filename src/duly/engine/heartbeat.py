@@ -9,6 +9,7 @@ import time
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
+from duly.engine.meters import Meters
 from duly.model.errors import DulyError, StoreError
 from duly.model.time import SECOND
 from duly.store import open_store
@@ -29,8 +30,9 @@ STUCK_LEASES = 5
 class Heartbeat:
     """Looks after every attempt of one session, from its start until it is settled."""
 
-    def __init__(self, url: str, lease: float) -> None:
+    def __init__(self, url: str, lease: float, meters: Meters) -> None:
         self.lease = lease
+        self._meters = meters
         self.attempts: set[Attempt] = set()
         self._url = url
         self._interval = min(lease / 4, _LONGEST_INTERVAL)
@@ -111,9 +113,10 @@ class Heartbeat:
     async def _renew(self, attempts: list["Attempt"]) -> None:
         asked_at = time.monotonic()
         try:
-            async with asyncio.timeout(self.lease):
-                leases = [(a.claim.id, a.claim.fence) for a in attempts]
-                held = await (await self._open()).renew(leases, round(self.lease * SECOND))
+            leases = [(a.claim.id, a.claim.fence) for a in attempts]
+            with self._meters.timing("renew"):
+                async with asyncio.timeout(self.lease):
+                    held = await (await self._open()).renew(leases, round(self.lease * SECOND))
         except (DulyError, TimeoutError) as error:
             log.warning("cannot renew %d leases: %s", len(attempts), str(error) or "no answer")
             now = time.monotonic()

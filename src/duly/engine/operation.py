@@ -71,6 +71,7 @@ class Operation(Generic[V, O]):
         self.priority = options.get("priority", 0)
         self.serial_by = options.get("serial_by")
         self.limit = options.get("limit")
+        self.meter = app.meters.of(name)
         self.takes_turns = self.serial_by is not None or self.limit is not None
         self.on_dead_letter = options.get("on_dead_letter")
         self.values: Codec[V] = Codec(handler.value_type, f'the value of "{name}"')

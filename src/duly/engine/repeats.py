@@ -51,7 +51,7 @@ async def first_answer(
     stored = await repair.read(session, first.id)
     if stored.inline and stored.due is not None and stored.due <= stored.now:
         # Its process has died, and there may be no worker to say so.
-        await session.settlements.submit([settle.lost_inline(stored)], 0)
+        await session.move(stored.type, settle.lost_inline(stored))
         stored = await repair.read(session, first.id)
     if not stored.state.terminal:
         raise InProgress(first.id)

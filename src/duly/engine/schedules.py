@@ -19,7 +19,7 @@ from duly.model.caller import LOCAL
 from duly.model.errors import DeclarationError, Misuse
 from duly.model.sensitive import SECRET_TYPES
 from duly.model.time import SECOND, rfc3339, to_datetime
-from duly.store.port import Document, Hint
+from duly.store.port import Document, Hint, Store
 from duly.timing.cron import Cron
 
 if TYPE_CHECKING:
@@ -173,6 +173,11 @@ class Schedules:
                 if new.name
                 else "it is declared twice for this cron and zone; to run both, give each a name="
             )
+
+
+async def progress(store: Store) -> dict[str, int]:
+    """Return the second up to which each stored schedule's ticks are done, by label."""
+    return {found.name: json.loads(found.body)[1] for found in await store.documents(_KIND)}
 
 
 def _given(data: object) -> Any:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from duly.engine.batcher import Batcher
 from duly.engine.endings import Endings
 from duly.engine.heartbeat import Heartbeat
+from duly.engine.meters import Meters
+from duly.engine.meters_ring import RingWriter
 from duly.model.states import WAITING
 from duly.model.time import SECOND
 from duly.store.links import Host, host_for, require_sql
@@ -27,13 +29,15 @@ _LATE_HINTS = (0.002, 0.015, 0.06)
 class Session:
     """Batches admissions and settlements, and tells this loop's workers and waiters about them."""
 
-    def __init__(self, store: Store, lease: float) -> None:
+    def __init__(self, store: Store, lease: float, meters: Meters) -> None:
         self.store = store
+        self.meters = meters
+        self.ring = RingWriter(store, meters)
         self.loop = asyncio.get_running_loop()
         self.admissions = Batcher(self._admit, halves=store.remote)
         self.settlements = Batcher(self._settle)
         self.endings = Endings(store)
-        self.heartbeat = Heartbeat(store.url, lease)
+        self.heartbeat = Heartbeat(store.url, lease, meters)
         self.entered = 0  # open `async with app` blocks
         self.interrupted: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         self.closing = asyncio.Event()
@@ -88,6 +92,13 @@ class Session:
         if not self.closing.is_set():
             self.hint(late[1])
 
+    async def move(self, name: str, settlement: Settlement) -> bool:
+        """Settle an operation of the type `name` from outside any attempt, if its fence stands."""
+        [applied] = await self.settlements.submit([settlement], 0)
+        if applied:
+            self.meters.of(name).settled(settlement)
+        return applied
+
     async def check_writable(self) -> None:
         """Raise unless the store takes writes. No document has this version, so none is written."""
         await self.store.write_document(Document("probe", "probe", "", version=1))
@@ -112,6 +123,7 @@ class Session:
             for task in self._tasks:
                 task.cancel()
             self.endings.close()
+            self.ring.close()
             if self._host:
                 self._host.close()
             await self.heartbeat.close()
@@ -122,12 +134,17 @@ class Session:
             listener(hint)
 
     async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
-        refusals = await self.store.admit(admissions)
+        with self.meters.timing("admit"):
+            refusals = await self.store.admit(admissions)
+        self.meters.admitted(admissions, refusals)
+        self.ring.touch()
         self._hint_now({(a.delay, a.at is not None) for a in admissions if not a.inline})
         return refusals
 
     async def _settle(self, settlements: Sequence[Settlement]) -> list[bool]:
-        applied = await self.store.settle(settlements)
+        with self.meters.timing("settle"):
+            applied = await self.store.settle(settlements)
+        self.ring.touch()
         self.endings.nudge(s.id for s in settlements)
         self._hint_now(
             {(s.delay, s.at is not None) for s in settlements if s.follow_up or s.state in WAITING}

@@ -89,6 +89,8 @@ class Worker:
             for attempt in list(claimer.attempts):
                 attempt.revoke()
             await claimer.session.let_unwind()
+        if self.does_chores:
+            await claimer.session.ring.flush()
 
     async def drain(self) -> None:
         """Wait until this worker finds nothing that it may start, and runs no attempt."""

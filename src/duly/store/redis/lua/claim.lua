@@ -1,10 +1,10 @@
 #!lua
 -- needs: call shelves heads journal
 -- Takes lapsed leases, and then waiting operations from the highest rank and the longest wait.
--- Answers with whether it stopped at MOST_BYTES, and then each claim.
+-- Answers with whether it stopped at MOST_BYTES, how many are lost, how late each is, and each claim.
 local served, wanted, lease, data, last_try = unpack(given, 1, 5)
 local LAST_TRY = 4
-local taken, lost, bytes = {}, 0, 0
+local taken, late, lost, bytes = {}, {}, 0, 0
 
 local function sooner(a, b)
   if a.rank ~= b.rank then
@@ -61,6 +61,7 @@ local function take(ids, starting)
       head[STATE], head[ATTEMPT] = 'running', head[ATTEMPT] + 1
       record(id, head, 'attempt.started', head[ATTEMPT], head[DUE], data)
     end
+    late[#taken + 1] = starting and now - head[DUE] or 0
     head[FENCE], head[DUE] = head[FENCE] + 1, now + lease
     taken[#taken + 1], bytes = id, bytes + head[BYTES]
   end
@@ -91,9 +92,9 @@ end
 local written, values = write_heads(), get_many('value:', taken)
 write_feed()
 write_shelves()
-local pieces, n = { pack(bytes > MOST_BYTES, lost), struct.pack('>BI4', 221, #taken) }, 2
+local pieces, n = { pack(bytes > MOST_BYTES, lost, late), struct.pack('>BI4', 221, #taken) }, 2
 for i = 1, #taken do
   pieces[n + 1], pieces[n + 2], pieces[n + 3], pieces[n + 4] = '\148', pack(taken[i]), written[2 * i], values[i]
   n = n + 4
 end
-return answer_packed(3, pieces)
+return answer_packed(4, pieces)
