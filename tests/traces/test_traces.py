@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 from typing import Annotated
 
 import grpc
@@ -85,7 +86,7 @@ def is_child(child, parent):
 
 async def post(client, sink, payload=1, **headers):
     message = {"delay_seconds": 0, "payload": payload, "sink": sink}
-    answer = await client.post("/messages", json=message, headers=headers)
+    answer = await client.post("/api/v1/messages", json=message, headers=headers)
     assert answer.is_success, answer.text
 
 
@@ -155,7 +156,7 @@ async def test_a_trace_runs_from_the_request_to_the_webhook(lite, client, receiv
     await client.get("/health")
     await drain(lite)
     (served, sent), [arrival] = spans(), await receiver.got()
-    assert (served.name, served.kind) == ("POST /messages", SpanKind.SERVER)
+    assert (served.name, served.kind) == ("POST /api/v1/messages", SpanKind.SERVER)
     assert (served.context.trace_id, served.parent.span_id) == (TRACE_ID, CALLER_ID)
     assert is_child(sent, served)
     assert sent.attributes["error.type"] == "http.400"
@@ -188,19 +189,33 @@ async def test_a_mounted_app_continues_the_span_of_its_host(lite, spans):
     assert is_child(spans("POST /double")[0], host)
 
 
+async def test_a_request_does_not_join_the_one_whose_context_its_connection_kept(lite, spans):
+    doubler(lite, route="POST /double")
+    kept = []
+
+    async def body():
+        kept.append(contextvars.copy_context())
+        yield b"{}"
+
+    transport = httpx.ASGITransport(duly.web.asgi(lite))
+    async with httpx.AsyncClient(transport=transport, base_url="http://site") as mounted:
+        await mounted.post("/double", content=body(), headers={"content-type": "application/json"})
+        await asyncio.create_task(mounted.post("/double", json={}), context=kept[0])
+    assert [each.parent for each in spans("POST /double")] == [None, None]
+
+
 @pytest.mark.parametrize("provider", [None, trace.NoOpTracerProvider()])
 async def test_without_an_sdk_each_requests_own_context_reaches_its_webhook(
     lite, client, receiver, provider, monkeypatch
 ):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
-    large = "x" * 200_000  # makes the connection pause, and resume in the request's context
-    await post(client, receiver.sink, large, traceparent=INCOMING)
+    await post(client, receiver.sink, "given", traceparent=INCOMING)
     await post(client, receiver.sink, "none")
     await post(client, receiver.sink, "malformed", traceparent=INCOMING[:-4])
     await post(client, receiver.sink | {"headers": {"TraceParent": "own"}}, 1, traceparent=INCOMING)
     await drain(lite)
     sent = {a.json(): a.headers.getall("traceparent", []) for a in await receiver.got(4)}
-    assert sent == {large: [INCOMING], "none": [], "malformed": [], 1: ["own"]}
+    assert sent == {"given": [INCOMING], "none": [], "malformed": [], 1: ["own"]}
 
 
 async def test_a_trace_runs_from_a_grpc_call_to_the_webhook(lite, receiver, spans):
