@@ -11,6 +11,7 @@ SUITES = (
     "growth",
     "delivery",
     "audit",
+    "metrics",
     "actors",
     "replication",
     "seasons",

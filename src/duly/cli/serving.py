@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from duly.cli import metrics_folder
 from duly.cli.lifetime import SUPERVISOR_FD, Lifetime
 from duly.cli.loading import complete, either, load_app
 from duly.cli.options import AppArgument, AppOption, StoreOption
@@ -39,6 +40,11 @@ NodeName = Annotated[
     str | None,
     typer.Option("--node", metavar="NAME", help="Its name in the cluster. Default: HOST:PID."),
 ]
+MetricsPort = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, metavar="PORT", help="Serve Prometheus here, with no token."),
+]
+MetricsHost = Annotated[str, typer.Option(metavar="HOST", help="The address of --metrics-port.")]
 ManifestFile = Annotated[
     Path | None,
     typer.Option(
@@ -67,6 +73,8 @@ def serve(
     ] = None,
     grace: Grace = GRACE,
     name: NodeName = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
     manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
@@ -89,7 +97,11 @@ def serve(
     runner = app.worker(SLOTS if slots is None else slots, grace=grace, on_stuck=lifetime.stuck)
 
     async def work(sock: socket.socket) -> None:
-        async with app, contextlib.AsyncExitStack() as stack:
+        async with (
+            app,
+            _metrics(app, metrics_host, metrics_port),
+            contextlib.AsyncExitStack() as stack,
+        ):
             rpc = None
             if grpc_server and grpc_port is not None:
                 rpc = grpc_server(app, sock.getsockname()[0], grpc_port)
@@ -109,6 +121,7 @@ def serve(
                 print(f"Serving on {_url(sock)}", flush=True)
                 if rpc:
                     print(f"Serving gRPC on {rpc.address}", flush=True)
+                print(f"The console is at {_url(sock)}/console", flush=True)
                 await lifetime.stop.wait()
                 await stack.aclose()  # attempts and requests spend the one grace side by side
                 await asyncio.gather(*serving)
@@ -137,6 +150,8 @@ def worker(
     ] = None,
     grace: Grace = GRACE,
     name: NodeName = None,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
     manifest: ManifestFile = None,
     spec: AppOption = None,
     store: StoreOption = None,
@@ -148,10 +163,11 @@ def worker(
     runner = app.worker(slots, queues=queue, grace=grace, on_stuck=lifetime.stuck)
     node = Cluster(app).node(runner, name=name)
     if processes and supervising:
-        raise typer.Exit(asyncio.run(_supervise(app, Supervisor(processes, grace))))
+        supervisor = Supervisor(processes, grace)
+        raise typer.Exit(asyncio.run(_supervise(app, supervisor, metrics_host, metrics_port)))
 
     async def work() -> None:
-        async with app, _working(runner), node:
+        async with app, _metrics(app, metrics_host, metrics_port), _working(runner), node:
             lifetime.started()
             await lifetime.stop.wait()
 
@@ -175,10 +191,26 @@ def _grpc_server() -> "type[Server]":
     return Server
 
 
-async def _supervise(app: App, supervisor: Supervisor) -> int:
+async def _supervise(app: App, supervisor: Supervisor, host: str, port: int | None) -> int:
     async with app:  # a store that cannot be used is reported once, not by each child for ever
         pass
-    return await supervisor.run()
+    if port is None:
+        return await supervisor.run()
+    from duly.cli.metrics_port import exporting
+
+    with metrics_folder.gathering() as read:
+        async with exporting(app, host, port, read):
+            return await supervisor.run()
+
+
+def _metrics(app: App, host: str, port: int | None) -> contextlib.AbstractAsyncContextManager[None]:
+    if port is None:
+        return contextlib.nullcontext()
+    if folder := os.environ.pop(metrics_folder.FOLDER, None):
+        return metrics_folder.reporting(app.meters, folder)
+    from duly.cli.metrics_port import exporting
+
+    return exporting(app, host, port, app.meters.read)
 
 
 @contextlib.asynccontextmanager

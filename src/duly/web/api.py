@@ -27,6 +27,7 @@ from duly.web import (
     health,
     keys,
     messages,
+    metrics,
     openapi,
     operations,
     operator,
@@ -150,6 +151,7 @@ class Api:
             *auditor.ENDPOINTS,
             *cluster.ENDPOINTS,
             *health.ENDPOINTS,
+            *metrics.ENDPOINTS,
             Endpoint(Route("GET", "/openapi.json"), document, about),
         ]
         if delivery := self._app.features.get(Delivery):

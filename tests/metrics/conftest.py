@@ -1,0 +1,8 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    return shutil.which("promtool") or pytest.skip("no promtool: install Debian's prometheus")

@@ -1,0 +1,23 @@
+"""Reads a scrape as Prometheus would."""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from duly.audit import metrics
+
+
+class Numbers:
+    def __init__(self, text):
+        self.text = text
+        self.samples = [s for each in text_string_to_metric_families(text) for s in each.samples]
+
+    def __call__(self, name, **labels):
+        """The sum of the series that have these labels."""
+        return sum(
+            sample.value
+            for sample in self.samples
+            if sample.name == f"duly_{name}" and labels.items() <= sample.labels.items()
+        )
+
+
+async def scrape(app):
+    return Numbers(metrics.Scrape(app.meters.read(), await metrics.backlog(app)).text().decode())
