@@ -1,6 +1,7 @@
 """The meters and the store's backlog, in Prometheus's text format."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from duly.engine.app import App
 from duly.engine.meters import BOUNDS, MAX_TYPES, Reading
 from duly.model.caller import LOCAL
 from duly.model.errors import StoreError
+
+log = logging.getLogger("duly.metrics")
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STORE_SECONDS = 2
@@ -41,7 +44,8 @@ async def backlog(app: App) -> list[overview.Backlog] | None:
     try:
         async with asyncio.timeout(STORE_SECONDS):
             return await overview.backlog(app, LOCAL)
-    except (StoreError, TimeoutError):
+    except (StoreError, TimeoutError) as error:
+        log.warning("a scrape goes without the backlog: %s", str(error) or "no answer in time")
         return None
 
 
