@@ -23,9 +23,17 @@ spec:
       containers:
         - name: duly
           image: duly:0.1.0
-          args: [serve, --host=0.0.0.0, --port=8000, --no-worker, --grace=10]
+          args:
+            - serve
+            - --host=0.0.0.0
+            - --port=8000
+            - --metrics-host=0.0.0.0
+            - --metrics-port=9100
+            - --no-worker
+            - --grace=10
           ports:
             - {name: http, containerPort: 8000}
+            - {name: metrics, containerPort: 9100}
           env:
             - name: DULY_STORE
               valueFrom:

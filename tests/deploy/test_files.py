@@ -54,7 +54,8 @@ class Container:
 
     def local(self, text):
         text = text.replace("0.0.0.0", "127.0.0.1").replace(":7946", "")
-        return re.sub(rf"(?<=[=:]){self.named_port}\b", str(self.port), text)
+        text = re.sub(rf"(?<=[=:]){self.named_port}\b", str(self.port), text)
+        return text.replace("--metrics-port=9100", f"--metrics-port={free_port()}")
 
     def get(self, path, **options):
         try:
@@ -171,6 +172,7 @@ def deployed(deployment):
     container = Container(spec["args"], pod["terminationGracePeriodSeconds"] - pause, environment)
     assert container.option("--host", container.option("--metrics-host")) == "0.0.0.0"
     ports = {port["name"]: str(port["containerPort"]) for port in spec["ports"]}
+    assert ports["metrics"] == container.option("--metrics-port")
     assert {"startupProbe", "livenessProbe"} <= spec.keys()
     for probe in (value for name, value in spec.items() if name.endswith("Probe")):
         target = probe.get("httpGet") or probe["tcpSocket"]
@@ -224,7 +226,7 @@ async def test_kubernetes_runs_pods_that_pass_their_probes(play, postgres_backen
     web, service = yaml.safe_load_all((folder / "web.yml").read_text())
     pod = web["spec"]["template"]
     assert service["spec"]["selector"] == pod["metadata"]["labels"]
-    [port] = pod["spec"]["containers"][0]["ports"]
+    port = pod["spec"]["containers"][0]["ports"][0]
     assert [each["targetPort"] for each in service["spec"]["ports"]] == [port["name"]]
     containers = [deployed(worker), deployed(web)]
     await play(containers, "kubectl exec .* duly", {"the secret": postgres_backend.url})
