@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import duly
-from duly.cli.lifetime import SUPERVISOR_FD
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -64,6 +63,7 @@ def test_links_to_sections_name_headings_that_exist():
 
 def test_the_reference_lists_every_setting():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
-    variables = set(re.findall(r'"(DULY_[A-Z_]+)"', source)) - {SUPERVISOR_FD}
+    internal = {"DULY_SUPERVISOR_FD", "DULY_METRICS_FOLDER"}  # from a supervisor to its workers
+    variables = set(re.findall(r'"(DULY_[A-Z_]+)"', source)) - internal
     settings = variables | inspect.signature(duly.App).parameters.keys()
     assert {name for name in settings if f"`{name}`" not in PAGES["docs/limits.md"]} == set()
