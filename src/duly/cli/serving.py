@@ -105,8 +105,9 @@ def serve(
             rpc = None
             if grpc_server and grpc_port is not None:
                 rpc = grpc_server(app, sock.getsockname()[0], grpc_port)
+            address = _url(sock, socket.gethostname() if host in ("0.0.0.0", "::") else None)
             node = Cluster(app).node(
-                None if no_worker else runner, name=name, address=_url(sock), host=host
+                None if no_worker else runner, name=name, address=address, host=host
             )
             if not no_worker:
                 await stack.enter_async_context(_working(runner))
@@ -228,6 +229,7 @@ async def _working(runner: Worker) -> AsyncIterator[None]:
     log.info("worker stopped")
 
 
-def _url(sock: socket.socket) -> str:
-    host, port = sock.getsockname()[:2]
+def _url(sock: socket.socket, name: str | None = None) -> str:
+    bound, port = sock.getsockname()[:2]
+    host = name or bound
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

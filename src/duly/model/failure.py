@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Sequence
+from types import TracebackType
 
 from pydantic import ValidationError
 
@@ -63,13 +64,21 @@ def format_traceback(error: BaseException, secrets: Sequence[str]) -> str | None
     queue = [error]
     while queue and len(parts) < _MAX_CHAIN:
         link = queue.pop(0)
-        frames = "".join(traceback.format_tb(link.__traceback__, limit=-_MAX_FRAMES))
+        frames = "".join(traceback.format_tb(_from_handler(link), limit=-_MAX_FRAMES))
         headline = scrub(_headline(link), secrets)[: MAX_TEXT // 4]
         parts.append(f"Traceback (most recent call last):\n{frames}{headline}")
         queue += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
         cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
         queue += [cause] if cause else []
     return scrub("\n\nwhich led to:\n\n".join(reversed(parts)), secrets)
+
+
+def _from_handler(error: BaseException) -> TracebackType | None:
+    """Leave out the engine's frames that lead to the handler, unless there are no others."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") == "duly.engine":
+        frames = frames.tb_next
+    return frames or error.__traceback__
 
 
 def _overload_code(error: BaseException) -> str | None:
