@@ -42,6 +42,7 @@ async def metered(store: str, count: int) -> float:
             assert scraping.cancel(), "a scrape failed"
             text = (await asyncio.to_thread(scrape, url)).decode()
     assert f'duly_endings_total{{state="completed",type="noop"}} {float(count)}' in text
+    assert "duly_store_up 1.0" in text
     return rate
 
 
