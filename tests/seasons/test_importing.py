@@ -83,3 +83,29 @@ async def test_a_row_that_does_not_fit_the_shards_is_named_by_line(seasons, load
 async def test_only_an_operator_imports(load):
     with pytest.raises(Forbidden):
         await load(PLAIN, caller=Caller("game", roles=frozenset({"scorer"})))
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        ("account;score\nada;10\n", {"occurred_at": AT}, {"occurred_at": "2024-09-30T12:00Z"}),
+        (f"{HEADER}ada,10,2024-09-03 10:00\n", {"zone": "UTC"}, {"zone": "Europe/Paris"}),
+        (f"{HEADER}ada,10,2024-09-04 10:00\n", {"zone": "Asia/Tokyo"}, {"occurred_at": AT}),
+    ],
+)
+async def test_a_file_without_ids_counts_once_under_other_times(seasons, load, text, first, second):
+    assert (await load(text, **first)).counted == 1
+    again = await load(text, **second)
+    assert (again.counted, again.conflicting) == (0, 1)
+    assert "'ada' with 10" in again.advice
+    assert await scores(seasons) == {"ada": 10}
+
+
+@pytest.mark.parametrize("at", [AT, "2024-09-30T12:00Z"])
+async def test_a_row_that_two_exports_share_is_named_with_a_remedy(seasons, load, at):
+    assert (await load("account;score\nada;10\nbo;9\n", occurred_at=AT)).advice is None
+    second = await load("account;score\nada;10\nbo;3\n", occurred_at=at)
+    assert second.counted == 1
+    assert "stand: 'ada' with 10. If they are new" in second.summary()
+    await load("event_id;account;score\nweek 2;ada;10\n", occurred_at=at)
+    assert await scores(seasons) == {"ada": 20, "bo": 12}

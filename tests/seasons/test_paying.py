@@ -9,6 +9,7 @@ import pytest
 from duly.model.caller import Caller
 from duly.model.errors import Forbidden, KeyConflict
 from duly.seasons import Adjustment, Overdraft, SeasonRefused, Seasons
+from duly.testing.fake_provider import FakeProvider
 
 POLICIES = ["clawback", "debt", "next_season", "waive"]
 TIERS = """tiers = [
@@ -173,14 +174,125 @@ async def test_an_account_nets_to_what_is_earned_and_written_off(seasons, seal, 
             assert not each.paid or sum(a.written_off for a in history) == 0
 
 
-async def test_a_forced_cutoff_is_not_paid_before_approval(seasons, tmp_path):
+@pytest.fixture
+async def forced(seasons, tmp_path):
     path, at = tmp_path / "scores.csv", datetime(2020, 1, 2, tzinfo=UTC)
     path.write_text("account,score,shard,position\na,5,eu,1\n")
     await seasons.create("s", rules(f'shards = ["eu", "us"]\n{TIERS}'))
     await seasons.import_file("s", path, occurred_at=at, received_at="occurred")
-    cutoff = await seasons.seal("s", force="us is down")
+    return await seasons.seal("s", force="us is down")
+
+
+async def test_a_forced_cutoff_is_not_paid_before_approval(seasons, forced):
     with pytest.raises(SeasonRefused, match="forced"):
         await seasons.pay("s", confirm=True)
-    await seasons.approve("s", cutoff.id, caller=OTHER)
+    await seasons.approve("s", forced.id, caller=OTHER)
     await seasons.pay("s", confirm=True)
     assert await gems(seasons) == [100, 0, 0, 0]
+
+
+@pytest.mark.parametrize("approved", [False, True])
+async def test_approving_a_forced_cutoff_does_not_approve_its_correction(seasons, forced, approved):
+    if approved:
+        await seasons.approve("s", forced.id, caller=OTHER)
+    await seasons.add_rules("s", rules(TIERS.replace("100", "999")))
+    assert (await seasons.correct("s", "richer")).cutoff_needs_approval
+    corrected = await seasons.correct("s", "richer", confirm=True)
+    if not approved:
+        with pytest.raises(SeasonRefused, match="superseded"):
+            await seasons.approve("s", forced.id, caller=OTHER)
+    with pytest.raises(SeasonRefused, match="forced"):
+        await seasons.pay("s", confirm=True)
+    await seasons.approve("s", corrected.cutoff, caller=OTHER)
+    await seasons.pay("s", confirm=True)
+    assert await gems(seasons) == [999, 0, 0, 0]
+    await seasons.add_rules("s", rules(TIERS.replace("100", "1000")))
+    assert (await seasons.correct("s", "after the payout", confirm=True)).applied == 1
+
+
+@pytest.mark.parametrize("left", [0, 30])
+@pytest.mark.parametrize(
+    ("policy", "balance", "put_off"),
+    [("clawback", 0, 0), ("debt", -80, 0), ("next_season", 20, 100), ("waive", 20, 0)],
+)
+async def test_a_confirmed_account_loses_what_was_waived_for_it(
+    seasons, seal, policy, balance, put_off, left
+):
+    await seal()
+    await seasons.pay("s", confirm=True)
+    await seasons.spend("a", "gems", 80, key="k")
+    tiers = TIERS.replace("gems = 100", f"gems = {left}" if left else "pins = 1")
+    await seasons.add_rules("s", rules(f'recovery = "{policy}"\n{tiers}'))
+    await seasons.correct("s", "poorer", confirm=True)
+    await seasons.flag("s", "a", "confirmed")
+    await seasons.correct("s", "bot", confirm=True)
+    wallet = await seasons.wallet("a")
+    assert (wallet.balances["gems"], wallet.put_off.get("gems", 0)) == (balance, put_off)
+    assert (await seasons.pay("s", confirm=True)).applied == 0
+    assert (await seasons.reconcile("s")).ok
+    await seasons.add_rules("s", rules())
+    await seasons.flag("s", "a", "cleared")
+    await seasons.correct("s", "innocent", confirm=True)
+    wallet = await seasons.wallet("a")
+    assert (wallet.balances["gems"], wallet.put_off.get("gems", 0)) == (20, 0)
+
+
+async def test_recovering_a_large_waived_reward_waits_for_approval(seasons, seal):
+    await seal()
+    await seasons.pay("s", confirm=True)
+    poorer = TIERS.replace("100", "10")
+    await seasons.add_rules("s", rules(poorer))
+    await seasons.correct("s", "poorer", confirm=True)
+    await seasons.add_rules("s", rules(f"approval_above = {{ gems = 70 }}\n{poorer}"))
+    await seasons.flag("s", "a", "confirmed")
+    await seasons.correct("s", "bot", confirm=True)
+    [waiting] = (await seasons.awaiting("s")).items
+    assert (waiting.amount, (await gems(seasons))[0]) == (-100, 100)
+    assert (await seasons.reconcile("s")).ok
+    await seasons.approve("s", waiting.id, caller=OTHER)
+    assert (await gems(seasons))[0] == 0
+
+
+@pytest.mark.parametrize("policy", ["clawback", "debt", "next_season"])
+async def test_withdrawing_a_reward_that_met_arrears_restores_them(seasons, seal, policy):
+    for name, recovery in (("s", "next_season"), ("t", policy)):
+        await seal(f'recovery = "{recovery}"\n{TIERS}', name)
+        await seasons.pay(name, confirm=True)
+        if name == "s":
+            await seasons.spend("a", "gems", 100, key="k")
+        await seasons.flag(name, "a", "confirmed")
+        await seasons.correct(name, "bot", confirm=True)
+    wallet = await seasons.wallet("a")
+    assert (wallet.balances, wallet.put_off) == ({"gems": 0}, {"gems": 100})
+    assert (await seasons.reconcile("t")).ok
+    await seasons.flag("t", "a", "cleared")
+    await seasons.correct("t", "innocent", confirm=True)
+    wallet = await seasons.wallet("a")
+    assert (wallet.balances, wallet.put_off) == ({"gems": 0}, {})
+
+
+@pytest.mark.parametrize(("voided", "policy"), [("a2", "waive"), ("a1", "clawback")])
+async def test_a_void_is_held_against_an_account_only_if_it_cost_score(
+    seasons, seal, voided, policy
+):
+    await seal(f'score = "best"\n{TIERS}')
+    await seasons.pay("s", confirm=True)
+    await seasons.void("s", voided, "a bug")
+    await seasons.add_rules("s", rules(f'score = "best"\n{TIERS.replace("100", "70")}'))
+    [change] = (await seasons.correct("s", "poorer", confirm=True)).changes
+    assert (change.account, change.policy) == ("a", policy)
+
+
+@pytest.mark.parametrize("step", ["create", "seal"])
+async def test_a_season_of_an_app_with_a_provider_is_not_paid_to_the_wallet(
+    app, seasons, tmp_path, step
+):
+    path, providing = tmp_path / "scores.csv", Seasons(app, provider=FakeProvider())
+    path.write_text("account,score,occurred_at\na,5,2020-01-02T00:00Z\n")
+    await (providing if step == "create" else seasons).create("s", rules())
+    await seasons.import_file("s", path, received_at="occurred")
+    await (providing if step == "seal" else seasons).seal("s")
+    with pytest.raises(SeasonRefused, match=r"with a provider.*--app"):
+        await seasons.pay("s", confirm=True)
+    assert (await providing.pay("s", confirm=True)).applied == 1
+    assert await gems(seasons) == [0, 0, 0, 0]

@@ -207,8 +207,8 @@ async def test_a_forced_cutoff_pays_only_after_a_second_caller_approves(seasons,
     with pytest.raises(SeasonRefused, match="approv"):
         await seasons.pay("s", confirm=True)
     with pytest.raises(Forbidden):
-        await seasons.approve("s", corrected.id, caller=ANN)
-    await seasons.approve("s", corrected.id, caller=BOB)
+        await seasons.approve("s", corrected.id, caller=BOB)
+    await seasons.approve("s", corrected.id, caller=ANN)
     await seasons.pay("s", confirm=True)
     assert (await seasons.wallet("a")).balances == {"gems": 100}
 

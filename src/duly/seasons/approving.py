@@ -4,8 +4,9 @@ from duly.engine.twins import twin
 from duly.model.errors import Forbidden
 from duly.seasons import cutoffs
 from duly.seasons.base import OVERSEERS, SeasonNotFound, Who, one_line
-from duly.seasons.booking import Booking, Superseded
+from duly.seasons.booking import Booking
 from duly.seasons.changes import Step
+from duly.seasons.cutoffs import Superseded
 from duly.seasons.ledger import SQL
 from duly.seasons.money import Approval, Awaiting, Waiting
 from duly.seasons.paying import Paying

@@ -12,6 +12,7 @@ from duly.engine.session import Session
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import DulyError, Forbidden, InvalidValue, NotFound, Violation
 from duly.model.time import to_micros
+from duly.seasons.providers import Provider
 from duly.seasons.rules import Rules
 from duly.store.links import require_sql
 from duly.store.records import AuditEntry
@@ -62,6 +63,7 @@ class Season(NamedTuple):
     board: int
     board_version: int
     board_through: int
+    needs_provider: int
     now: int
 
     def status(self, rules: Rules) -> Status:
@@ -80,6 +82,7 @@ class Opened:
     season: Season
     rules: Rules
     caller: Caller
+    has_provider: bool
 
     async def rules_at(self, version: int) -> Rules:
         """The season's rules of that version."""
@@ -104,6 +107,11 @@ def locking(season: Season) -> Script[Season]:
     yield Statement(SQL["lock"], [season.id])
     [row] = yield Statement(f"{SQL['seasons']} WHERE id = $1", [season.id])
     return Season(*row)
+
+
+def binding_to_provider(season: int) -> Script[None]:
+    """Keep a season's rewards from ever going to the wallet."""
+    yield Statement(SQL["bind to provider"], [season])
 
 
 def reading_rules(season: Season) -> Script[Rules]:
@@ -136,6 +144,7 @@ class SeasonsBase:
 
     app: App
     _validate: Callable[..., Any] | None
+    _provider: Provider | None
 
     async def _store(self, *, create: bool = False) -> SqlStore | None:
         """The store, or None if it has never held a season and `create` is not given."""
@@ -157,7 +166,9 @@ class SeasonsBase:
             )
         season = Season(*rows[0])
         rules = await _rules(store, season.id, season.rule_version)
-        return Opened(await self.app.session(), store, season, rules, who)
+        return Opened(
+            await self.app.session(), store, season, rules, who, self._provider is not None
+        )
 
 
 async def _rules(store: SqlStore, season: int, version: int) -> Rules:

@@ -8,35 +8,25 @@ from duly.engine.admit import prepare
 from duly.engine.operation import Operation
 from duly.model.time import to_datetime
 from duly.seasons import transfers
-from duly.seasons.base import Opened, SeasonRefused, locking
+from duly.seasons.base import Opened, locking
 from duly.seasons.changes import Step, Terms
-from duly.seasons.cutoffs import Cutoff
+from duly.seasons.cutoffs import Cutoff, Superseded
 from duly.seasons.ledger import SQL, Ledger
 from duly.seasons.money import Adjustment, entitlement_id
 from duly.seasons.positions import Plan, planning
 from duly.seasons.recovery import Split
+from duly.seasons.terms import check_provider
 from duly.store.sql.script import Script, Statement
 
 _KEY = "account:text reward:text season:text"
 _ENTITLEMENTS = f"{_KEY} cutoff:bigint amount:bigint taken:bigint at:bigint"
 _ADJUSTMENTS = (
     f"{_KEY} cutoff:bigint id:text from_cutoff_id:text cutoff_id:text amount:bigint policy:text "
-    "reason:text actor:text approved_by:text at:bigint "
+    "reason:text actor:text approved_by:text at:bigint waived:bigint "
     + " ".join(f"{part}:bigint" for part in Split._fields)
 )
 _PROPOSALS = f"{_KEY} cutoff:bigint id:text amount:bigint actor:text"
 _TRANSFERS = f"{_KEY} id:text kind:text amount:bigint state:text"
-
-
-class Superseded(SeasonRefused):
-    """A later cutoff has replaced the one that was being applied."""
-
-    code = "season.superseded"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "a later cutoff has superseded this one; see what waits now with `duly season pay`"
-        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +43,7 @@ class Booking:
         season = yield from locking(self.opened.season)
         if season.cutoff != self.terms.cutoff:
             raise Superseded
+        check_provider(season, self.terms.destination)
         yield Statement(SQL["take turn"])
         return season.now
 
@@ -82,13 +73,22 @@ class Booking:
 
     def _adjusting(self, steps: list[Step], plan: Plan, now: int) -> Script[None]:
         store, number = self.opened.store, self.terms.cutoff
-        made = [(self._adjustment(s, plan, now), s.split) for s in steps if s.kind == "adjustment"]
+        made = [(self._adjustment(s, plan, now), s) for s in steps if s.kind == "adjustment"]
         rows = [
             (
                 *(a.account, a.reward, a.season, number, a.id, a.from_cutoff, a.to_cutoff),
-                *(a.amount, a.policy, a.reason, a.actor, a.approved_by, now, *split),
+                *(
+                    a.amount,
+                    a.policy,
+                    a.reason,
+                    a.actor,
+                    a.approved_by,
+                    now,
+                    step.waived,
+                    *step.split,
+                ),
             )
-            for a, split in made
+            for a, step in made
         ]
         yield from store.inserting("duly.season_adjustments", _ADJUSTMENTS, rows)
         if made and (told := self.on_adjustment):
@@ -119,7 +119,7 @@ class Booking:
     def _proposing(self, steps: list[Step]) -> Script[None]:
         season, number, actor = self.terms.season, self.terms.cutoff, self.history[-1].actor
         rows = [
-            (s.account, s.reward, season, number, s.id(season, number), s.after - s.before, actor)
+            (s.account, s.reward, season, number, s.id(season, number), s.at_stake, actor)
             for s in steps
             if s.outcome == "needs_approval"
         ]
@@ -149,7 +149,7 @@ class Booking:
     def _posting(self, steps: list[Step], ledger: Ledger, now: int) -> Script[None]:
         season, number = self.terms.season, self.terms.cutoff
         book = f"season:{season}"
-        for account, reward, kind, _, _, _, _, split, _ in steps:
+        for account, reward, kind, _, _, _, _, split, _, _, _ in steps:
             taken = split.taken
             ledger.post(account, reward, split.moved + taken, book, (kind, season, number, now))
             if taken:

@@ -29,8 +29,8 @@ GROUP BY account, reward HAVING count(CASE WHEN season = $1 THEN 1 END) > 0
 SELECT account, reward FROM duly.season_entitlements WHERE season = $1 AND account = ANY($2)
 
 -- name: proposals
-SELECT account, reward, amount, id FROM duly.season_proposals
-WHERE season = $1 AND cutoff = $2 AND account = ANY($3)
+SELECT account, reward, id FROM duly.season_proposals
+WHERE season = $1 AND cutoff = $2 AND account = ANY($3) AND approved_by IS NULL
 
 -- name: flags
 SELECT account, kind FROM duly.season_rulings

@@ -71,7 +71,9 @@ class Catalog(SeasonsBase):
     async def create(self, season: str, rules: Rules | str, *, caller: Who = None) -> SeasonSummary:
         """Make a season from `Rules`, or from their TOML text. An exact repeat changes nothing."""
         who = authorize(caller, "operator")
-        creating = _creating(one_line(season, "season"), _as_rules(rules), who.id)
+        creating = _creating(
+            one_line(season, "season"), _as_rules(rules), who.id, self._provider is not None
+        )
         store = await self._store(create=True)
         assert store is not None
         await store.transact(creating)
@@ -119,7 +121,7 @@ def _as_rules(rules: Rules | str) -> Rules:
     return Rules.from_toml(rules) if isinstance(rules, str) else rules
 
 
-def _creating(name: str, rules: Rules, actor: str) -> Script[None]:
+def _creating(name: str, rules: Rules, actor: str, has_provider: bool) -> Script[None]:
     yield Statement(SQL["one at a time"])
     if rows := (yield Statement(f"{base.SQL['seasons']} WHERE name = $1", [name])):
         if (yield from reading_rules(Season(*rows[0]))) != rules:
@@ -131,6 +133,8 @@ def _creating(name: str, rules: Rules, actor: str) -> Script[None]:
     [(season,)] = yield Statement(SQL["next id"])
     yield Statement(SQL["create"], (season, name, scores.first_board(season)))
     yield Statement(SQL["add rules"], (season, 1, rules.model_dump_json(), actor))
+    if has_provider:
+        yield from base.binding_to_provider(season)
     yield from auditing([AuditEntry("season.create", actor, None, {"season": name})])
 
 

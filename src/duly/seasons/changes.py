@@ -35,11 +35,16 @@ class Terms:
 
 @dataclass(slots=True)
 class Position:
-    """Where one reward of one account stands. `cutoff` last changed it, and is 0 if none has."""
+    """Where one reward of one account stands. `cutoff` last changed it, and is 0 if none has.
+
+    `taken` went to other seasons' arrears. `waived` was written off while it was not at fault.
+    """
 
     due: int = 0
     cutoff: int = 0
     written_off: int = 0
+    waived: int = 0
+    taken: int = 0
     put_off: int = 0
     arrears: int = 0
     balance: int = 0
@@ -48,7 +53,10 @@ class Position:
 
 
 class Step(NamedTuple):
-    """An entitlement or an adjustment. `since` is the cutoff that gave `before`, or the entitlement."""
+    """An entitlement or an adjustment. `since` is the cutoff that gave `before`, or the entitlement.
+
+    `reopened` is an earlier write-off that it recovers, and `waived` the position's from then on.
+    """
 
     account: str
     reward: str
@@ -59,6 +67,13 @@ class Step(NamedTuple):
     since: int = 0
     split: Split = _UNMOVED
     policy: Recovery | None = None
+    reopened: int = 0
+    waived: int = 0
+
+    @property
+    def at_stake(self) -> int:
+        """What the account gains or loses by it."""
+        return self.after - self.before - self.reopened
 
     def id(self, season: str, cutoff: int) -> str:
         """Its ID, which is also its key at a provider."""
@@ -85,7 +100,7 @@ class Step(NamedTuple):
 def decide(terms: Terms, account: str, reward: str, at: Position, flagged: bool) -> list[Step]:
     """Return nothing if the reward is right, and otherwise what changes it or why that waits."""
     earned = terms.earned.get(account, NOTHING).get(reward, 0)
-    if earned == at.due:
+    if earned == at.due and not _reopened(terms, account, at):
         return []
     if at.in_transit or (flagged and earned > at.due):
         outcome: Outcome = "in_transit" if at.in_transit else "withheld"
@@ -108,14 +123,33 @@ def decide(terms: Terms, account: str, reward: str, at: Position, flagged: bool)
 def _adjust(terms: Terms, account: str, reward: str, at: Position, earned: int) -> Step:
     was_right = terms.earned_before.get(account, NOTHING).get(reward, 0) == at.due
     since = terms.cutoff - 1 if was_right else at.cutoff
-    size, policy = abs(earned - at.due), None
-    if earned < at.due:
-        at_fault = account in terms.confirmed or account in terms.voided_since.get(since, ())
+    reopened = _reopened(terms, account, at)
+    held, policy = at.due + reopened, None
+    at_fault = account in terms.confirmed or account in terms.voided_since.get(since, ())
+    if earned < held:
         policy = terms.recovery if at_fault else terms.recovery_others
-    step = Step(account, reward, "adjustment", at.due, earned, "applied", since, policy=policy)
+    step = Step(
+        account, reward, "adjustment", at.due, earned, "applied", since, _UNMOVED, policy, reopened
+    )
+    size = abs(step.at_stake)
     if size > terms.approval_above.get(reward, size) and at.approved_by is None:
         return step._replace(outcome="needs_approval")
     if policy is None:
-        return step._replace(split=gain(size, at.written_off, at.put_off, at.arrears))
+        split = gain(size, at.written_off, at.put_off, at.arrears)
+        return step._replace(split=split, waived=max(at.waived + split.written_off, 0))
+    # Arrears are met first, so that part of a reward is the last to be lost. It is owed again.
+    restored = 0 if policy == "waive" else min(held, at.taken) - min(earned, at.taken)
     balance = at.balance if terms.destination == "wallet" else None
-    return step._replace(split=loss(size, policy, balance, at.written_off))
+    split = loss(size - restored, policy, balance, at.written_off - reopened)
+    waived = at.waived - reopened + (0 if at_fault else split.written_off)
+    split = split._replace(
+        put_off=split.put_off + restored, written_off=split.written_off - reopened
+    )
+    return step._replace(split=split, waived=0 if reopened else waived)
+
+
+def _reopened(terms: Terms, account: str, at: Position) -> int:
+    """What a confirmed account was let keep while it seemed honest, and `recovery` now takes."""
+    if at.waived and account in terms.confirmed and terms.recovery != "waive":
+        return 0 if at.cutoff == terms.cutoff else max(min(at.waived, at.written_off), 0)
+    return 0

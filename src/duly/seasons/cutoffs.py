@@ -12,7 +12,7 @@ from duly.model.errors import Forbidden
 from duly.model.ids import new_id
 from duly.model.time import to_datetime
 from duly.seasons import shards, sheets, tally
-from duly.seasons.base import Opened, Season, SeasonRefused, locking
+from duly.seasons.base import Opened, Season, SeasonRefused, binding_to_provider, locking
 from duly.seasons.drafts import Draft as Draft
 from duly.seasons.drafts import Rulings as Rulings
 from duly.seasons.drafts import compute
@@ -28,6 +28,17 @@ class Overtaken(SeasonRefused):
     """The season changed while a cutoff was being made. Nothing of that cutoff is seen."""
 
     code = "season.overtaken"
+
+
+class Superseded(SeasonRefused):
+    """A later cutoff has replaced the one that was being approved or applied."""
+
+    code = "season.superseded"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a later cutoff has superseded this one; see what waits now with `duly season pay`"
+        )
 
 
 class Cutoff(BaseModel):
@@ -91,7 +102,7 @@ async def draft(opened: Opened) -> Draft:
 async def commit(opened: Opened, draft: Draft, reason: str) -> Cutoff:
     """Make a draft the current cutoff, unless it changes nothing.
 
-    One that follows a forced cutoff which awaits approval awaits it too.
+    Until the first payout, one that follows a forced cutoff needs an approval of its own.
     """
     if not draft.changed:
         return (await history(opened))[draft.follows - 1]
@@ -118,8 +129,10 @@ async def make(
         for row in (
             yield Statement(f"{SQL['cutoffs']} AND number = $2", (season.id, season.cutoff))
         ):
-            last = _to_cutoff(season, row)
-            forced_by = last.forced_by if last.awaits_approval else None
+            paid = yield Statement(SQL["paid"], [season.name])
+            forced_by = None if paid else _to_cutoff(season, row).forced_by
+        if opened.has_provider and not season.cutoff:
+            yield from binding_to_provider(season.id)
         row = (
             *(season.cutoff + 1, new_id(), draft.through, draft.rule_version, draft.digest),
             *(json.dumps(draft.parts), draft.counted, draft.ranked, positions, missing),
@@ -157,18 +170,23 @@ def _checking(season: Season, draft: Draft, sheet: int) -> Script[None]:
 
 
 async def approve(opened: Opened, cutoff_id: str) -> Cutoff | None:
-    """Approve a forced cutoff, with its corrections so far. None means that there is no such ID."""
+    """Approve a forced cutoff that is the current one. None means that there is no such ID."""
     found = next((each for each in await history(opened) if each.id == cutoff_id), None)
     if found is None or (found.forced and not found.awaits_approval):
         return found
     if not found.forced:
         raise SeasonRefused(f"cutoff {found.id} was not forced, so it needs no approval")
-    if opened.caller.id == found.forced_by:
-        raise Forbidden("the caller who forced a seal cannot approve it; ask another operator")
+    if opened.caller.id == found.actor:
+        raise Forbidden(
+            "the caller who forced or corrected a cutoff cannot approve it; ask another operator"
+        )
 
     def approving() -> Script[None]:
-        yield from locking(opened.season)
-        for (approved,) in (yield Statement(SQL["approve"], (opened.season.id, opened.caller.id))):
+        season = yield from locking(opened.season)
+        if season.cutoff != found.number:
+            raise Superseded
+        values = season.id, opened.caller.id, found.number
+        for (approved,) in (yield Statement(SQL["approve"], values)):
             yield from opened.auditing("cutoff_approved", cutoff=approved)
 
     await opened.store.transact(approving())

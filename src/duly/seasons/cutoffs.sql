@@ -14,8 +14,11 @@ UPDATE duly.seasons SET cutoff = $2 WHERE id = $1
 
 -- name: approve
 UPDATE duly.season_cutoffs SET approved_by = $2
-WHERE season = $1 AND forced_by IS NOT NULL AND approved_by IS NULL
+WHERE season = $1 AND number = $3 AND approved_by IS NULL
 RETURNING id
+
+-- name: paid
+SELECT 1 FROM duly.season_payouts WHERE season = $1
 
 -- name: overtaken
 SELECT EXISTS (SELECT 1 FROM duly.season_rulings WHERE season = $1 AND number > $2)

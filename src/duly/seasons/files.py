@@ -84,11 +84,13 @@ class EventFile:
             raise Misuse(
                 f"--column takes FIELD=NAME, and {unknown[0]!r} is none of {', '.join(Row._fields)}"
             )
-        replaced = {*self._fixed, *(["received_at"] if self._received_as_occurred else [])}
-        self._columns = {f: columns.get(f, f) for f in Row._fields if f not in replaced}
-        self._needed = [
-            f for f in self._columns if f in ("account", "score", "occurred_at", *columns)
-        ]
+        # The file's own `occurred_at` is read even if an option replaces it: it tells rows apart.
+        unread = () if received_at is None else ("received_at",)
+        self._columns = {f: columns.get(f, f) for f in Row._fields if f not in unread}
+        wanted = {"account", "score", "occurred_at", *columns} - self._fixed.keys()
+        self._needed = [f for f in self._columns if f in wanted]
+        self.made_ids = False  # whether a row that was read had no ID
+        self.timeless = False  # whether such a row had no time of its own either
         # Each costs one more pass over the file, and only a doubtful cell asks for it.
         self._decimal_mark = functools.cache(
             lambda f: files_cells.settle_decimal_mark(self._column(f))
@@ -105,17 +107,14 @@ class EventFile:
         # A private database spills to disk, so counting equal rows takes constant memory.
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
-            for batch in self._gathered(misfit):
-                if not all(map(_event_id, batch.rows)):
-                    _identify(batch.rows, seen)
-                yield batch
+            yield from self._gathered(misfit, seen)
 
-    def _gathered(self, misfit: Misfit) -> Iterator[Batch]:
+    def _gathered(self, misfit: Misfit, seen: sqlite3.Connection) -> Iterator[Batch]:
         rows: list[Row] = []
         bad: list[BadRow] = []
         evidence = 0
         for page, fraction in self._pages():
-            good, faults = self._rows(page, misfit)
+            good, faults = self._rows(page, misfit, seen)
             rows += good
             bad += faults
             evidence += sum(map(len, page.cells.get("evidence", ())))
@@ -160,12 +159,14 @@ class EventFile:
             for field in fields:
                 yield from page.cells.get(field, ())
 
-    def _rows(self, page: Page, misfit: Misfit) -> tuple[list[Row], list[BadRow]]:
+    def _rows(
+        self, page: Page, misfit: Misfit, seen: sqlite3.Connection
+    ) -> tuple[list[Row], list[BadRow]]:
         count = len(page.lines)
         faults: dict[int, str] = {}
         values: dict[str, Sequence[Any]] = {}
         for field in Row._fields:
-            if field in page.cells or field in self._needed:
+            if field in self._needed or (field in page.cells and field not in self._fixed):
                 cells = page.cells.get(field) or [""] * count
                 values[field] = _clean(field, cells) or self._each(field, cells, faults)
             else:
@@ -180,10 +181,29 @@ class EventFile:
             for index, row in enumerate(rows):
                 if index not in faults and (message := misfit(row)):
                     faults[index] = message
+        if not all(map(_event_id, rows)):
+            unnamed = (i for i, row in enumerate(rows) if not row.event_id and i not in faults)
+            written = self._written_times(page, values["occurred_at"])
+            times = {index: written[index] for index in unnamed}
+            self.made_ids |= bool(times)
+            self.timeless |= "" in times.values()
+            _identify(rows, times, seen)
         if not faults:
             return rows, page.bad
         bad = [BadRow(page.lines[index], message) for index, message in faults.items()]
         return [row for i, row in enumerate(rows) if i not in faults], sorted(page.bad + bad)
+
+    def _written_times(self, page: Page, read: Sequence[int]) -> Sequence[int | str]:
+        """The rows' own times, as neither `zone` nor `occurred_at` can change them."""
+        if "occurred_at" not in self._fixed and self._zone in (None, UTC):
+            return read
+
+        def written(cell: str) -> int | str:
+            with suppress(ValueError):
+                return cell and files_cells.instant(cell, UTC, self._date_order)
+            return cell
+
+        return [written(cell.strip()) for cell in page.cells.get("occurred_at") or [""] * len(read)]
 
     def _each(self, field: str, cells: Sequence[str], faults: dict[int, str]) -> list[Any]:
         """Read a column cell by cell, and note in `faults` what is wrong with any."""
@@ -246,12 +266,13 @@ def _clean(field: str, cells: Sequence[str]) -> list[Any] | None:
     return None
 
 
-def _identify(rows: list[Row], seen: sqlite3.Connection) -> None:
-    """Give each row without an ID one from its values, and its ordinal among equal rows."""
+def _identify(rows: list[Row], times: Mapping[int, int | str], seen: sqlite3.Connection) -> None:
+    """Give each row in `times` an ID from its own values, and its ordinal among equal rows."""
     contents = {
-        index: hashlib.blake2b(to_json(row[1:4] + row[5:]), digest_size=12).hexdigest()
-        for index, row in enumerate(rows)
-        if not row.event_id
+        index: hashlib.blake2b(
+            to_json((*rows[index][1:3], at, *rows[index][5:])), digest_size=12
+        ).hexdigest()
+        for index, at in times.items()
     }
     counts = dict(
         seen.execute(

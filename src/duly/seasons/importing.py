@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from duly.engine.twins import twin
 from duly.model.errors import InvalidValue, Misuse, Violation
 from duly.model.time import to_datetime
-from duly.seasons import scores, tally
+from duly.seasons import scores, storing, tally
 from duly.seasons.base import Opened, Who
 from duly.seasons.bulk import in_bulk
 from duly.seasons.event import Row
@@ -49,7 +49,8 @@ class RowProblem(BaseModel):
 class ImportReport(BaseModel):
     """What became of a file's rows. Each is in one count, and `problems` lists the first few.
 
-    When none counted, `advice` says why. `stored` is false if the file was left out for that.
+    `advice` says why none counted, or that rows taken for repeats may be new. `stored` is false if
+    the file was left out because none would count.
     """
 
     rows: int = 0
@@ -110,6 +111,35 @@ class _Survey:
         return InvalidValue("the file", [*found, Violation("", "bad_rows", f"{total}; {remedy}")])
 
 
+class _Repeats:
+    """Rows that had been imported before, where only their values say so."""
+
+    def __init__(self, opened: Opened, file: EventFile) -> None:
+        self.opened, self.file = opened, file
+        self.named: list[str] = []
+
+    async def add(self, rows: list[Row], receipt: Receipt) -> None:
+        repeated = receipt.duplicate and self.file.timeless
+        if len(self.named) <= MAX_LISTED and (repeated or (receipt.refused and self.file.made_ids)):
+            season, times = self.opened.season, {row.event_id: row.occurred_at for row in rows}
+            found = await self.opened.store.select(storing.SQL["by id"], season.id, list(times))
+            self.named += sorted(
+                f"{account!r} with {score:,}"
+                for number, event_id, account, score, at, *_ in found
+                if number <= season.last_number and (self.file.timeless or at != times[event_id])
+            )
+
+    def advice(self) -> str | None:
+        if not self.named:
+            return None
+        more = ["and more"] if len(self.named) > MAX_LISTED else []
+        return (
+            "Rows without an ID are known by their values, so these were taken for rows of an "
+            f"earlier import, whose times stand: {'; '.join(self.named[:MAX_LISTED] + more)}. "
+            "If they are new scores, import those rows alone, with an event_id column."
+        )
+
+
 class Importing(Ingest):
     """Takes events from files."""
 
@@ -146,7 +176,7 @@ class Importing(Ingest):
             encoding=encoding,
         )
         show = progress or (lambda stage, fraction: None)
-        survey = _Survey(opened)
+        survey, repeats = _Survey(opened), _Repeats(opened, file)
         with in_bulk(), closing(Spool()) as spool:
             checked = _read_ahead(_spooled(file.batches(partial(misfit, opened.rules)), spool))
             async with aclosing(checked):
@@ -159,11 +189,14 @@ class Importing(Ingest):
             problems = [RowProblem(line=line, message=message) for line, message in survey.listed]
             report = ImportReport(refused=survey.bad, problems=problems, stored=not survey.futile)
             if report.stored:
-                await self._store_all(opened, spool, survey.rows - survey.bad, report, show)
+                await self._store_all(
+                    opened, spool, survey.rows - survey.bad, report, repeats, show
+                )
             else:
                 report.late, report.outside = survey.fates["late"], survey.fates["outside"]
         report.rows = sum(getattr(report, fate) for fate in _FATES)
-        report.advice = None if report.counted else _advice(report, survey)
+        advice = None if report.counted else _advice(report, survey, file), repeats.advice()
+        report.advice = " ".join(filter(None, advice)) or None
         if report.stored and report.rows > report.duplicate + report.conflicting + report.refused:
             counts = {fate: getattr(report, fate) for fate in _FATES}
             given = None if received_at is None else str(received_at)
@@ -178,12 +211,15 @@ class Importing(Ingest):
         spool: Spool,
         count: int,
         report: ImportReport,
+        repeats: _Repeats,
         show: Callable[[str, float], object],
     ) -> None:
         stored = 0
         async with aclosing(_read_ahead(spool.batches())) as reading:
             async for rows in reading:
-                _add(report, await self._ingest(opened, rows))
+                receipt = await self._ingest(opened, rows)
+                _add(report, receipt)
+                await repeats.add(rows, receipt)
                 stored += len(rows)
                 show("storing", stored / count)
         show("ranking", 1)
@@ -227,7 +263,7 @@ async def _read_ahead(batches: Generator[T, None, None]) -> AsyncGenerator[T, No
         thread.shutdown(wait=False)
 
 
-def _advice(report: ImportReport, survey: _Survey) -> str:
+def _advice(report: ImportReport, survey: _Survey, file: EventFile) -> str:
     """Say why no event counted, and what would help."""
     rules, causes = survey.opened.rules, []
     spell = "{:%Y-%m-%dT%H:%M:%SZ}".format
@@ -235,7 +271,9 @@ def _advice(report: ImportReport, survey: _Survey) -> str:
         causes.append("The file has no rows.")
     if report.duplicate:
         causes.append(f"{report.duplicate:,} had been imported already.")
-    if report.conflicting:
+    if report.conflicting and file.made_ids and not rules.shards:
+        causes.append(f"{report.conflicting:,} had been imported already, with other times.")
+    elif report.conflicting:
         causes.append(
             f"{report.conflicting:,} reuse the ID or position of another event; "
             "if the IDs are in another column, give --column event_id=NAME."

@@ -12,11 +12,11 @@ SELECT account FROM duly.season_entitlements WHERE season = $1 AND account > $2
 ORDER BY account LIMIT 20000
 
 -- name: entitlements
-SELECT account, reward, amount, cutoff FROM duly.season_entitlements
+SELECT account, reward, amount, cutoff, taken FROM duly.season_entitlements
 WHERE season = $1 AND account = ANY($2)
 
 -- name: adjusted
-SELECT account, reward, amount, cutoff, written_off FROM duly.season_adjustments
+SELECT account, reward, amount, cutoff, written_off, taken, waived FROM duly.season_adjustments
 WHERE season = $1 AND account = ANY($2) ORDER BY cutoff
 
 -- name: transferred

@@ -21,6 +21,7 @@ CREATE TABLE duly.season_entitlements (
     PRIMARY KEY (season, account, reward)
 ) /* WITHOUT ROWID */;
 
+-- `waived` is what the account keeps, from here on, only because it was not at fault.
 CREATE TABLE duly.season_adjustments (
     season text NOT NULL,
     account text COLLATE "C" NOT NULL,
@@ -37,6 +38,7 @@ CREATE TABLE duly.season_adjustments (
     owed bigint NOT NULL,
     put_off bigint NOT NULL,
     written_off bigint NOT NULL,
+    waived bigint NOT NULL,
     reason text NOT NULL,
     actor text NOT NULL,
     approved_by text,

@@ -8,13 +8,12 @@ from duly.engine.twins import twin
 from duly.model.errors import Misuse
 from duly.seasons import cutoffs
 from duly.seasons.base import MAX_REASON, Opened, SeasonRefused, SeasonsBase, Who, one_line
-from duly.seasons.booking import Booking, Superseded
+from duly.seasons.booking import Booking
 from duly.seasons.changes import NOTHING, Earnings, Step, Terms
-from duly.seasons.cutoffs import Cutoff, Draft
+from duly.seasons.cutoffs import Cutoff, Draft, Superseded
 from duly.seasons.ledger import SQL
 from duly.seasons.money import Adjustment, Destination, Payout
 from duly.seasons.positions import planning
-from duly.seasons.providers import Provider
 from duly.seasons.summary import Summary
 from duly.seasons.terms import check_destination, earnings, first_payout, terms_of
 from duly.store.port import Hint
@@ -41,7 +40,6 @@ def check_listener(told: Operation[Adjustment, Any] | None) -> Operation[Adjustm
 class Paying(SeasonsBase):
     """Payouts and corrections."""
 
-    _provider: Provider | None
     _on_adjustment: Operation[Adjustment, Any] | None
 
     async def pay(
@@ -92,7 +90,7 @@ class Paying(SeasonsBase):
             await self._rehearse(opened, history if draft.changed else history[:-1], new, summary)
         if isinstance(new, Cutoff):
             return summary.report(season, new.number, new.id, confirm, new.awaits_approval)
-        return summary.report(season, old.number + 1, None, False, old.awaits_approval)
+        return summary.report(season, old.number + 1, None, False, old.forced and not paid)
 
     pay_sync = twin(pay)
     correct_sync = twin(correct)

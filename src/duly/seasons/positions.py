@@ -55,14 +55,16 @@ def planning(terms: Terms, season_id: int, accounts: list[str], *, lock: bool) -
 def _reading_history(terms: Terms, accounts: list[str]) -> Script[dict[str, dict[str, Position]]]:
     positions: dict[str, dict[str, Position]] = defaultdict(lambda: defaultdict(Position))
     batch = terms.season, accounts
-    for account, reward, amount, cutoff in (yield Statement(SQL["entitlements"], batch)):
-        positions[account][reward] = Position(amount, cutoff)
+    for account, reward, amount, cutoff, taken in (yield Statement(SQL["entitlements"], batch)):
+        positions[account][reward] = Position(amount, cutoff, taken=taken)
     if terms.cutoff > terms.first_paid:
-        for account, reward, amount, cutoff, lost in (yield Statement(SQL["adjusted"], batch)):
+        adjusted = yield Statement(SQL["adjusted"], batch)
+        for account, reward, amount, cutoff, lost, taken, waived in adjusted:
             position = positions[account][reward]
             position.due += amount
             position.written_off += lost
-            position.cutoff = cutoff
+            position.taken += taken
+            position.cutoff, position.waived = cutoff, waived
         approved = Statement(SQL["approved"], (terms.season, terms.cutoff, accounts))
         for account, reward, approver in (yield approved):
             positions[account][reward].approved_by = approver

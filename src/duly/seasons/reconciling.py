@@ -75,8 +75,6 @@ class Reconciliation(BaseModel):
 class Reconciling(SeasonsBase):
     """`reconcile`."""
 
-    _provider: Provider | None
-
     async def reconcile(
         self, season: str, *, limit: int = 1000, caller: Who = None
     ) -> Reconciliation:
@@ -113,11 +111,11 @@ async def compare(
     store, season, accounts = opened.store, opened.season, [account for account, _ in differing]
     flags = {row[0]: row[1] for row in await store.select(SQL["flags"], season.id, accounts)}
     rows = await store.select(SQL["proposals"], season.name, cutoff.number, accounts)
-    proposals = {tuple(row[:3]): row[3] for row in rows}
+    proposals = {(account, reward): id for account, reward, id in rows}
     found = []
     for account, reward in differing:
         book, amount = page[account, reward], due[account, reward]
-        proposal = proposals.get((account, reward, amount - book.entitled))
+        proposal = proposals.get((account, reward))
         flagged = flags.get(account, "cleared") != "cleared"
         holds = Holds(flagged, cutoff.id if cutoff.awaits_approval else proposal)
         found += [(account, reward, each) for each in against_cutoff(amount, book, holds)]

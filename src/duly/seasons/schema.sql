@@ -10,6 +10,7 @@ CREATE TABLE duly.seasons (
     last_number bigint NOT NULL DEFAULT 0,  -- of its events and rulings, which share one counter
     volume bigint NOT NULL DEFAULT 0,  -- the sum of its scores' sizes, which bounds every total
     cutoff int NOT NULL DEFAULT 0,  -- the number of the current one; 0 before the seal
+    needs_provider int NOT NULL DEFAULT 0,  -- 1 if an app with a provider created or sealed it
     board bigint NOT NULL,  -- where its live scores are
     board_version int NOT NULL DEFAULT 1,  -- the rules that they follow
     board_through bigint NOT NULL DEFAULT 0,  -- the last number that they reflect

@@ -31,8 +31,8 @@ class Summary:
 
     def add(self, steps: Sequence[Step]) -> None:
         """Take in a batch."""
-        steps = [step for step in steps if step.before != step.after]
-        alike = Counter((step.outcome, step.reward, step.after - step.before) for step in steps)
+        steps = [step for step in steps if step.at_stake]
+        alike = Counter((step.outcome, step.reward, step.at_stake) for step in steps)
         for (outcome, reward, amount), count in alike.items():
             self._outcomes[outcome] += count
             if outcome == "applied":
@@ -63,4 +63,4 @@ class Summary:
         )
 
     def _listed(self) -> list[Step]:
-        return heapq.nlargest(self._limit, self._largest, key=lambda s: abs(s.after - s.before))
+        return heapq.nlargest(self._limit, self._largest, key=lambda s: abs(s.at_stake))

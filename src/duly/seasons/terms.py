@@ -1,13 +1,15 @@
 """Gathers, from a season's cutoffs, the terms on which it is paid."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from duly.seasons import cutoffs
-from duly.seasons.base import Opened, SeasonRefused
+from duly.seasons import cutoffs, tally
+from duly.seasons.base import Opened, Season, SeasonRefused
 from duly.seasons.changes import Earnings, Terms
 from duly.seasons.cutoffs import Cutoff, Draft
 from duly.seasons.ledger import SQL
 from duly.seasons.money import Destination
+from duly.seasons.scoring import Tally, fold, sort_key
 
 
 async def first_payout(opened: Opened) -> tuple[int, Destination] | None:
@@ -23,6 +25,15 @@ def check_destination(opened: Opened, paid_to: Destination, given: Destination) 
         raise SeasonRefused(
             f"season {opened.season.name!r} was paid to the {paid_to}, and stays there; "
             f"{remedy} Seasons a provider"
+        )
+
+
+def check_provider(season: Season, given: Destination) -> None:
+    """Refuse to pay to the wallet what is meant for a provider."""
+    if season.needs_provider and given == "wallet":
+        raise SeasonRefused(
+            f"season {season.name!r} was created or sealed by an app with a provider, so it is not "
+            "paid to the wallet; use the app that gives Seasons a provider, with --app or DULY_APP"
         )
 
 
@@ -59,13 +70,14 @@ async def terms_of(
     number = len(history) + 1
     first, paid_to = await first_payout(opened) or (number, destination)
     check_destination(opened, paid_to, destination)
+    check_provider(opened.season, destination)
     rules, rulings = (
         await cutoffs.rules_of(opened, source),
         await cutoffs.rulings_of(opened, source),
     )
     earned = earned_first = earned_before = await earnings(opened, source, accounts)
     limits = dict(rules.approval_above)
-    voided_since = {}
+    voided_since: dict[int, set[str]] = {}
     if first < number:
         earned_first = earned_before = await earnings(opened, history[first - 1], accounts)
         if first < number - 1:
@@ -74,11 +86,8 @@ async def terms_of(
         at_first = await cutoffs.rules_of(opened, history[first - 1])
         for reward, limit in at_first.approval_above.items():
             limits[reward] = min(limit, limits.get(reward, limit))
-        for cutoff in history[first - 1 :] if rulings.voided else ():
-            known = (await cutoffs.rulings_of(opened, cutoff)).voided
-            voided_since[cutoff.number] = {
-                account for key, account in rulings.voided.items() if key not in known
-            }
+        if rulings.voided:
+            voided_since = await _set_back_by_voids(opened, history[first - 1 :], source)
     return Terms(
         opened.season.name,
         number,
@@ -93,3 +102,33 @@ async def terms_of(
         rules.recovery_others,
         limits,
     )
+
+
+async def _set_back_by_voids(
+    opened: Opened, earlier: Sequence[Cutoff], source: Cutoff | Draft
+) -> dict[int, set[str]]:
+    """By earlier cutoff, the accounts whose score in `source` is worse for what was voided since."""
+    store, season, rules = opened.store, opened.season.id, await cutoffs.rules_of(opened, source)
+    ruled = await tally.rulings(store, season, source.through)
+    accounts = {account for _, account in ruled.voided.values()}
+    without = {
+        each.number: replace(
+            ruled, voided=(await tally.rulings(store, season, each.through)).voided
+        )
+        for each in earlier
+    }
+    actual: dict[str, Tally] = {}
+    otherwise: dict[int, dict[str, Tally]] = {number: {} for number in without}
+    async for events in tally.pages(store, season, source.through, accounts):
+        fold(rules, actual, tally.counting(rules, ruled, events))
+        for number, rulings in without.items():
+            fold(rules, otherwise[number], tally.counting(rules, rulings, events))
+    return {
+        number: {
+            account
+            for account, own in scores.items()
+            if account not in actual
+            or sort_key(rules, actual[account])[0] > sort_key(rules, own)[0]
+        }
+        for number, scores in otherwise.items()
+    }
