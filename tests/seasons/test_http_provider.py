@@ -9,8 +9,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from duly.model.errors import DeclarationError
-from duly.seasons.http_provider import MAX_ANSWER_BYTES, HttpProvider, NoAnswer
-from duly.seasons.providers import ProviderRefused, ProviderUnavailable, Transfer
+from duly.seasons.providers.http import MAX_ANSWER_BYTES, HttpProvider, NoAnswer
+from duly.seasons.providers.port import ProviderRefused, ProviderUnavailable, Transfer
 
 SECRET = "hush-hush"
 TRANSFER = Transfer(key="a/b?c", season="s1", account="Zoë\r\n", reward="gems", amount=100)

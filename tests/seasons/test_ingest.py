@@ -6,7 +6,8 @@ import pytest
 
 import duly
 from duly.model.errors import Misuse, StoreError
-from duly.seasons import SeasonRefused, Seasons, scores
+from duly.seasons import SeasonRefused, Seasons
+from duly.seasons.ranking import scores
 from duly.store.sql.script import fetch
 
 OPENS, CLOSES = datetime(2090, 9, 1, tzinfo=UTC), datetime(2090, 10, 1, tzinfo=UTC)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from duly.model.errors import DeclarationError
 from duly.model.time import SECOND
-from duly.seasons.next_step import Review, Situation, Step, next_step
-from duly.seasons.providers import Provider, promises_of
+from duly.seasons.providers.next_step import Review, Situation, Step, next_step
+from duly.seasons.providers.port import Provider, promises_of
 from duly.testing import FakeProvider
 
 

@@ -18,7 +18,9 @@ OTHER = Caller("other", roles={"operator"})
 # Dies inside the transaction of the second batch, with that batch written.
 KILLED = """
 import os, signal, sys, duly
-from duly.seasons import Seasons, booking, paying
+from duly.seasons import Seasons
+from duly.seasons.rewards import booking
+from duly.seasons.rewards import paying
 paying.BATCH, book, batches = 1, booking.Booking.booking, []
 def dying(self, accounts):
     batches.append((yield from book(self, accounts)))

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import duly
 from duly.model.errors import Forbidden, InvalidValue, NotFound
-from duly.seasons import Rules, SeasonRefused, cutoffs, sheets
-from duly.seasons.sealing import Sealer
+from duly.seasons import Rules, SeasonRefused
+from duly.seasons.ranking import cutoffs, sheets
+from duly.seasons.ranking.sealing import Sealer
 from duly.store.sql.script import fetch
 
 OPENS = datetime(2040, 1, 1, tzinfo=UTC)

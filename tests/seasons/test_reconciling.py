@@ -4,7 +4,8 @@ import pytest
 
 import duly
 from duly.model.errors import Forbidden
-from duly.seasons import SeasonRefused, Seasons, books
+from duly.seasons import SeasonRefused, Seasons
+from duly.seasons.reports import books
 from duly.testing import FakeProvider
 from tests.seasons.paid import ban, open_season, pay, played, seal, tamper, work
 

@@ -1,8 +1,8 @@
 import random
 from contextlib import closing
 
-from duly.seasons import spool
-from duly.seasons.event import Row
+from duly.seasons.events.event import Row
+from duly.seasons.files import spool
 
 
 def test_rows_come_back_by_id_and_repeats_in_their_first_order(monkeypatch):

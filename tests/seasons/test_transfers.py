@@ -7,8 +7,9 @@ import pytest
 import duly
 from duly.model.errors import Forbidden, InvalidValue, NotFound
 from duly.model.retry import Retry
-from duly.seasons import SeasonRefused, Seasons, transfers
-from duly.seasons.money import entitlement_id
+from duly.seasons import SeasonRefused, Seasons
+from duly.seasons.providers import transfers
+from duly.seasons.rewards.money import entitlement_id
 from duly.testing import FakeProvider
 from tests.seasons.paid import ban, pay, work
 

@@ -18,7 +18,7 @@ from duly.model.errors import Misuse
 
 if TYPE_CHECKING:
     from duly.seasons import Rules, Seasons
-    from duly.seasons.standings import Standings
+    from duly.seasons.ranking.standings import Standings
 
 commands = typer.Typer(name="season", help="Rank, seal, pay and correct.", no_args_is_help=True)
 commands.add_typer(season_payouts.commands)
@@ -275,7 +275,7 @@ def standings(
         return
     heading = f"{season} is {last.status}" + (f", at cutoff {last.cutoff}" if last.cutoff else "")
     if as_csv:
-        from duly.seasons.export import write_csv
+        from duly.seasons.files.export import write_csv
 
         write_csv(rows, sys.stdout)
         say(heading)

@@ -14,7 +14,7 @@ from duly.model.errors import Forbidden
 
 if TYPE_CHECKING:
     from duly.seasons import Seasons
-    from duly.seasons.money import Approval
+    from duly.seasons.rewards.money import Approval
 
 commands = typer.Typer()
 

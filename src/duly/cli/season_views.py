@@ -12,7 +12,7 @@ from duly.cli.terminal import one_line, printable, say, show_json, show_table
 from duly.cli.times import spell
 
 if TYPE_CHECKING:
-    from duly.seasons.money import Change, Payout
+    from duly.seasons.rewards.money import Change, Payout
 
 # A short import says nothing of its progress, and a long one this often.
 PROGRESS_SECONDS = 1.0

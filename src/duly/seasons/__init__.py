@@ -1,14 +1,14 @@
 """Ranking seasons that close fairly, pay each reward once, and can be corrected and proved."""
 
 from duly.seasons.base import SeasonRefused
-from duly.seasons.event import Event
-from duly.seasons.http_provider import HttpProvider
-from duly.seasons.importing import ImportReport
-from duly.seasons.money import Adjustment
-from duly.seasons.providers import Provider, ProviderRefused, ProviderUnavailable, Transfer
+from duly.seasons.events.event import Event
+from duly.seasons.files.importing import ImportReport
+from duly.seasons.providers.http import HttpProvider
+from duly.seasons.providers.port import Provider, ProviderRefused, ProviderUnavailable, Transfer
+from duly.seasons.rewards.money import Adjustment
+from duly.seasons.rewards.wallets import Overdraft
 from duly.seasons.rules import Rules
 from duly.seasons.service import Seasons
-from duly.seasons.wallets import Overdraft
 
 __all__ = [
     "Adjustment",

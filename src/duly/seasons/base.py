@@ -12,7 +12,7 @@ from duly.engine.session import Session
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import DulyError, Forbidden, InvalidValue, NotFound, Violation
 from duly.model.time import to_micros
-from duly.seasons.providers import Provider
+from duly.seasons.providers.port import Provider
 from duly.seasons.rules import Rules
 from duly.store.links import require_sql
 from duly.store.records import AuditEntry

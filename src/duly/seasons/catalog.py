@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from duly.engine.twins import twin
 from duly.model.errors import Misuse
 from duly.model.time import to_datetime
-from duly.seasons import base, cutoffs, scores, shards, tally
+from duly.seasons import base
 from duly.seasons.base import (
     OVERSEERS,
     READERS,
@@ -23,8 +23,10 @@ from duly.seasons.base import (
     one_line,
     reading_rules,
 )
+from duly.seasons.events import shards, tally
+from duly.seasons.events.storing import MAX_VOLUME
+from duly.seasons.ranking import cutoffs, scores
 from duly.seasons.rules import Rules
-from duly.seasons.storing import MAX_VOLUME
 from duly.store.records import AuditEntry
 from duly.store.sql.audit import auditing
 from duly.store.sql.script import Script, Statement, load

@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from duly.model.errors import InvalidValue, Violation
-from duly.seasons.event import Instant, Name
+from duly.seasons.events.event import Instant, Name
 
 MAX_AMOUNT = 10**12
 MAX_RANK = 10**9

@@ -4,24 +4,24 @@ from typing import Any
 
 from duly.engine.app import App
 from duly.engine.operation import Operation
-from duly.seasons.approving import Approving
 from duly.seasons.base import SeasonsBase
 from duly.seasons.catalog import Catalog
-from duly.seasons.explaining import Explaining
-from duly.seasons.importing import Importing
-from duly.seasons.ingest import Ingest, Validate
-from duly.seasons.money import Adjustment
-from duly.seasons.paying import check_listener
-from duly.seasons.providers import Provider
-from duly.seasons.reconciling import Reconciling
-from duly.seasons.resolving import Resolving
-from duly.seasons.rulings import Judging
-from duly.seasons.sealing import Sealer, Sealing
-from duly.seasons.shards import Watermarks
-from duly.seasons.standings import Ranking
-from duly.seasons.transfers import Carrier
-from duly.seasons.verifying import Verifying
-from duly.seasons.wallets import Wallets
+from duly.seasons.events.ingest import Ingest, Validate
+from duly.seasons.events.rulings import Judging
+from duly.seasons.events.shards import Watermarks
+from duly.seasons.files.importing import Importing
+from duly.seasons.providers.port import Provider
+from duly.seasons.providers.resolving import Resolving
+from duly.seasons.providers.transfers import Carrier
+from duly.seasons.ranking.sealing import Sealer, Sealing
+from duly.seasons.ranking.standings import Ranking
+from duly.seasons.ranking.verifying import Verifying
+from duly.seasons.reports.explaining import Explaining
+from duly.seasons.reports.reconciling import Reconciling
+from duly.seasons.rewards.approving import Approving
+from duly.seasons.rewards.money import Adjustment
+from duly.seasons.rewards.paying import check_listener
+from duly.seasons.rewards.wallets import Wallets
 
 
 class Seasons(

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from typing import Literal
 
 from duly.model.time import Duration
-from duly.seasons.providers import Provider, ProviderRefused, ProviderUnavailable, Transfer
+from duly.seasons.providers.port import Provider, ProviderRefused, ProviderUnavailable, Transfer
 
 _Mishap = Literal["lose reply", "lose request", "refuse", "turn away"]
 

@@ -3,9 +3,9 @@
 from pydantic import AwareDatetime, BaseModel, Field, SkipValidation, StrictBool, StrictInt
 
 from duly.seasons.catalog import SeasonSummary
-from duly.seasons.event import Event
-from duly.seasons.resolving import Verdict
-from duly.seasons.rulings import Flag, HeldEvent, Ruling
+from duly.seasons.events.event import Event
+from duly.seasons.events.rulings import Flag, HeldEvent, Ruling
+from duly.seasons.providers.resolving import Verdict
 from duly.web.queries import MAX_PAGE, Listing
 
 

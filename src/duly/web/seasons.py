@@ -12,8 +12,8 @@ from duly.model.route import Route
 from duly.seasons import Rules, Seasons
 from duly.seasons.base import OVERSEERS, READERS, Who
 from duly.seasons.catalog import SeasonSummary
-from duly.seasons.money import Spent
-from duly.seasons.standings import Standings
+from duly.seasons.ranking.standings import Standings
+from duly.seasons.rewards.money import Spent
 from duly.web import keys
 from duly.web import season_shapes as shapes
 from duly.web.binding import read_model

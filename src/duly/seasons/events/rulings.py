@@ -1,0 +1,201 @@
+"""Operators' rulings: flag an account, void an event, admit a held one. None changes a cutoff."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal, TypeAlias, get_args
+
+from pydantic import BaseModel
+
+from duly.engine.twins import twin
+from duly.model.errors import InvalidValue, Violation
+from duly.model.time import to_datetime
+from duly.seasons.base import (
+    MAX_REASON,
+    OVERSEERS,
+    Opened,
+    Season,
+    SeasonNotFound,
+    SeasonRefused,
+    SeasonsBase,
+    Who,
+    locking,
+    one_line,
+    reading_rules,
+)
+from duly.seasons.events.event import check_name
+from duly.seasons.events.tally import Window, verdict
+from duly.seasons.ranking import scores
+from duly.store.sql.script import Rows, Script, Statement, load
+
+Flag: TypeAlias = Literal["pending", "confirmed", "cleared"]
+
+SQL = load("duly.seasons.events", "rulings.sql")
+MAX_PAGE = 10_000
+_COLUMNS = (
+    "number:bigint season:int event_number:bigint kind:text account:text event_id:text "
+    "reason:text actor:text created_at:bigint"
+)
+_NOT_HELD = {
+    "counted": "counts already",
+    "outside": "occurred outside the season",
+    "late": 'was late, and the rules discard such events; add rules with late = "hold" first',
+}
+
+
+class Ruling(BaseModel):
+    """What an operator decided about an account, or about one of its events."""
+
+    kind: Literal["void", "admit"] | Flag
+    account: str
+    event_id: str | None
+    reason: str
+    actor: str
+    at: datetime
+
+
+class HeldEvent(BaseModel):
+    """An event that counts only if it is admitted. `note` is what the `validate` hook said."""
+
+    number: int
+    event_id: str
+    account: str
+    score: int
+    occurred_at: datetime
+    received_at: datetime
+    shard: str | None
+    position: int | None
+    reason: Literal["late", "future", "backdated", "invalid", "sealed"]
+    note: str | None
+
+
+class Judging(SeasonsBase):
+    """Rules on accounts and events. Live standings follow at once; a cutoff needs `correct`."""
+
+    async def held(
+        self, season: str, *, after: int = 0, limit: int = 100, caller: Who = None
+    ) -> list[HeldEvent]:
+        """List the events that wait to be admitted or voided. `after` is the last `number` seen."""
+        opened = await self._open(season, caller, OVERSEERS)
+        if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
+            raise _invalid("limit", f"must be from 1 to {MAX_PAGE:,}")
+        if type(after) is not int or not 0 <= after < 2**63:
+            raise _invalid("after", "must be the number of a held event")
+        window = Window.of(opened.rules)
+        rows = await opened.store.select(SQL["undecided"], opened.season.id, after, *window, limit)
+        return [_held(window, row) for row in rows]
+
+    async def admit(
+        self, season: str, event_ids: str | Iterable[str], reason: str, *, caller: Who = None
+    ) -> list[Ruling]:
+        """Let up to 10,000 held events count: all of them, or none. A repeat changes nothing."""
+        opened = await self._open(season, caller, "operator")
+        ids = [event_ids] if isinstance(event_ids, str) else list(islice(event_ids, MAX_PAGE + 1))
+        if not 1 <= len(ids) <= MAX_PAGE:
+            raise _invalid("event_ids", f"must name 1 to {MAX_PAGE:,} events")
+        return await _rule_on_events(opened, "admit", ids, reason)
+
+    async def void(self, season: str, event_id: str, reason: str, *, caller: Who = None) -> Ruling:
+        """Leave an event out for good. A repeat changes nothing."""
+        opened = await self._open(season, caller, "operator")
+        return (await _rule_on_events(opened, "void", [event_id], reason))[0]
+
+    async def flag(
+        self, season: str, account: str, state: Flag, reason: str = "", *, caller: Who = None
+    ) -> Ruling:
+        """Set an account's fraud state: `pending` withholds its reward, `confirmed` unranks it."""
+        opened = await self._open(season, caller, "operator")
+        if state not in get_args(Flag):
+            raise _invalid("state", "must be pending, confirmed or cleared")
+        reason = one_line(reason, "reason", MAX_REASON) if reason else ""
+        flagging = _flagging(opened, _name(account, "account"), state, reason)
+        ruling = await opened.store.transact(flagging)
+        await scores.keep_up(opened)
+        return ruling
+
+    held_sync = twin(held)
+    admit_sync = twin(admit)
+    void_sync = twin(void)
+    flag_sync = twin(flag)
+
+
+async def _rule_on_events(opened: Opened, kind: str, ids: list[str], reason: str) -> list[Ruling]:
+    ids = list(dict.fromkeys(_name(each, "event_id") for each in ids))
+    script = _ruling(opened, kind, ids, one_line(reason, "reason", MAX_REASON))
+    made = await opened.store.transact(script)
+    await scores.keep_up(opened)
+    return made
+
+
+def _ruling(opened: Opened, kind: str, ids: list[str], reason: str) -> Script[list[Ruling]]:
+    season = yield from locking(opened.season)
+    window = Window.of((yield from reading_rules(season)))
+    events = {row[0]: row[1:] for row in (yield Statement(SQL["events"], (season.id, ids)))}
+    numbers = [event[0] for event in events.values()]
+    ruled = {(r[0], r[2]): r for r in (yield Statement(SQL["on events"], (season.id, numbers)))}
+    new = []
+    for event_id in ids:
+        if event_id not in events:
+            raise SeasonNotFound(f"season {season.name!r} has no event {event_id!r}; check the ID")
+        if kind == "admit" and ("void", event_id) in ruled:
+            raise SeasonRefused(f"event {event_id!r} is void for good; submit it under a new ID")
+        if (kind, event_id) not in ruled:
+            number, account, *facts = events[event_id]
+            if kind == "admit" and (why := _NOT_HELD.get(verdict(window, *facts))):
+                raise SeasonRefused(f"nothing was admitted: event {event_id!r} {why}")
+            ruled[kind, event_id] = kind, account, event_id, reason, opened.caller.id, season.now
+            new.append((number, *ruled[kind, event_id]))
+    if new:
+        yield from _appending(opened, season, new)
+        yield from opened.auditing(kind, event_ids=[row[3] for row in new], reason=reason)
+    return [_model(ruled[kind, event_id]) for event_id in ids]
+
+
+def _flagging(opened: Opened, account: str, state: Flag, reason: str) -> Script[Ruling]:
+    season = yield from locking(opened.season)
+    last = yield Statement(SQL["last flag"], (season.id, account))
+    if last and last[0][0] == state:
+        return _model(last[0])
+    row = state, account, None, reason, opened.caller.id, season.now
+    yield from _appending(opened, season, [(None, *row)])
+    yield from opened.auditing("flag", account=account, state=state, reason=reason)
+    return _model(row)
+
+
+def _appending(opened: Opened, season: Season, rulings: Rows) -> Script[None]:
+    rows = [(n, season.id, *row) for n, row in enumerate(rulings, season.last_number + 1)]
+    yield from opened.store.inserting("duly.season_rulings", _COLUMNS, rows)
+    yield Statement(SQL["count on"], (season.id, len(rows)))
+
+
+def _model(row: Sequence[Any]) -> Ruling:
+    values = *row[:5], to_datetime(row[5])
+    return Ruling.model_validate(dict(zip(Ruling.model_fields, values, strict=True)))
+
+
+def _held(window: Window, row: Sequence[Any]) -> HeldEvent:
+    number, event_id, account, score, occurred_at, received_at, shard, position, hold, note = row
+    merely_late = hold in (None, "sealed") and received_at > window.deadline
+    return HeldEvent(
+        number=number,
+        event_id=event_id,
+        account=account,
+        score=score,
+        occurred_at=to_datetime(occurred_at),
+        received_at=to_datetime(received_at),
+        shard=shard,
+        position=position,
+        reason="late" if merely_late else hold,
+        note=note,
+    )
+
+
+def _name(text: str, field: str) -> str:
+    try:
+        return check_name(text if isinstance(text, str) else "")
+    except ValueError as error:
+        raise _invalid(field, str(error)) from None
+
+
+def _invalid(field: str, message: str) -> InvalidValue:
+    return InvalidValue("the request", [Violation(field, "invalid", message)])

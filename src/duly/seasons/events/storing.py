@@ -1,0 +1,177 @@
+"""Stores a batch of events under the season's lock: stamps them, holds some, and finds repeats."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from pydantic_core import from_json
+
+from duly.seasons.base import Opened, Season, SeasonRefused, locking, reading_rules
+from duly.seasons.events import shards
+from duly.seasons.events.event import Row
+from duly.seasons.events.tally import Window, verdict
+from duly.seasons.rules import Rules
+from duly.store.sql.script import Rows, Script, Statement, load
+
+SQL = load("duly.seasons.events", "ingest.sql")
+# Totals are stored in 64 bits. None can overflow while all scores together fit, whatever is voided.
+MAX_VOLUME = 9 * 10**18
+_COLUMNS = (
+    "number:bigint event_id:text account:text score:bigint occurred_at:bigint shard:text "
+    "position:bigint evidence:text received_at:bigint hold:text note:text season:int"
+)
+
+
+class Problem(BaseModel):
+    """Why the event at `index` of a batch, counted from 0, was refused and not stored."""
+
+    index: int
+    event_id: str | None
+    code: Literal["invalid", "id_conflict", "position_conflict"]
+    message: str
+
+
+class Receipt(BaseModel):
+    """What became of a batch. Each event is in one count, and each refused one in `problems`.
+
+    `late` ones are discarded; under `late = "hold"` they are among the `held`.
+    """
+
+    counted: int = 0
+    duplicate: int = 0
+    late: int = 0
+    outside: int = 0
+    held: int = 0
+    refused: int = 0
+    problems: list[Problem] = []
+
+
+def misfit(rules: Rules, row: Row) -> str | None:
+    """Say why an event has no place among the season's shards, if so."""
+    if not rules.shards or row.shard in rules.shards:
+        return None
+    if row.shard is None:
+        return "shard and position are missing, and the season has shards"
+    return f"shard {shards.unknown_shard(rules)}"
+
+
+def storing(opened: Opened, rows: Sequence[Row], objections: Mapping[int, str]) -> Script[Receipt]:
+    """Store what is new. `objections` are those of the `validate` hook, by index."""
+    season = yield from locking(opened.season)
+    same = season.rule_version == opened.season.rule_version
+    rules = opened.rules if same else (yield from reading_rules(season))
+    problems = [
+        Problem(index=index, event_id=row.event_id, code="invalid", message=message)
+        for index, row in enumerate(rows if rules.shards else ())
+        if (message := misfit(rules, row))
+    ]
+    holds = dict.fromkeys(objections, "invalid")
+    if rules.shards:
+        holds |= dict.fromkeys((yield from _backdated(season, rows)), "backdated")
+    records = _records(season, rows, holds, objections)
+    if problems:
+        unfit = {problem.index for problem in problems}
+        records = [record for index, record in enumerate(records) if index not in unfit]
+
+    # Most batches hold no repeat, so they are looked for only if the unique indexes turn one away.
+    table, tail = "duly.season_events", "ON CONFLICT DO NOTHING"
+    yield from opened.store.inserting(table, _COLUMNS, records, tail)
+    [(stored,)] = yield Statement(SQL["how many"], (season.id, season.last_number))
+    if stored < len(records):
+        records, conflicts = yield from _sifting(season, records)
+        problems += conflicts
+    if records:
+        yield from _counting_on(season, rules, records)
+    window = Window.of(rules)
+    fates: Mapping[str, Any] = Counter([verdict(window, r[4], r[8], r[9]) for r in records])
+    return Receipt(
+        **fates,
+        duplicate=len(rows) - len(records) - len(problems),
+        refused=len(problems),
+        problems=sorted(problems, key=lambda problem: problem.index),
+    )
+
+
+def _records(
+    season: Season, rows: Sequence[Row], holds: Mapping[int, str], notes: Mapping[int, str]
+) -> Rows:
+    """Lay rows out as `_COLUMNS`. Each has a number by its index; that of a repeat stays unused."""
+    first, now, tolerance, key = season.last_number + 1, season.now, shards.TOLERANCE, season.id
+    # An import can claim any time of receipt, and new rules can move the close.
+    sealed = "sealed" if season.cutoff else None
+    records = []
+    for index, row in enumerate(rows):
+        event_id, account, score, at, received, shard, position, evidence = row
+        if received is None:
+            received = now
+        ahead = at - tolerance > received or at - tolerance > now
+        hold = "future" if ahead else holds.get(index, sealed)
+        note = notes.get(index)
+        number = first + index
+        records.append(
+            (number, event_id, account, score, at, shard, position, evidence, received, hold, note, key)
+        )  # fmt: skip
+    return records
+
+
+def _backdated(season: Season, rows: Sequence[Row]) -> Script[list[int]]:
+    """Find the events that occurred before a time for which their shard had vouched without them."""
+    by_shard: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        if row.shard is not None and row.position is not None:
+            by_shard[row.shard].append((row.position, index))
+    found = []
+    for shard, places in by_shard.items():
+        marks = yield Statement(
+            shards.SQL["behind"], (season.id, shard, min(places)[0], max(places)[0])
+        )
+        positions = [mark[0] for mark in marks]
+        for position, index in places if marks else ():
+            before = bisect_left(positions, position)
+            if before and rows[index].occurred_at < marks[before - 1][1]:
+                found.append(index)
+    return found
+
+
+def _sifting(season: Season, records: Rows) -> Script[tuple[Rows, list[Problem]]]:
+    """Return the records that were stored, and what is wrong with those that are no duplicates."""
+    found = yield Statement(SQL["by id"], (season.id, [record[1] for record in records]))
+    stored = {row[1]: row for row in found}
+    new, problems = [], []
+    for record in records:
+        event_id, index = record[1], record[0] - season.last_number - 1
+        first = stored.get(event_id)
+        if first is None or first[0] > record[0]:
+            message = f"position {record[6]} of shard {record[5]!r} belongs to another event"
+            problems.append(
+                Problem(index=index, event_id=event_id, code="position_conflict", message=message)
+            )
+        elif first[0] == record[0]:
+            new.append(record)
+        elif not _same(first, record):
+            message = (
+                "this ID came before with other content, which stands; void it or use a new ID"
+            )
+            problems.append(
+                Problem(index=index, event_id=event_id, code="id_conflict", message=message)
+            )
+    return new, problems
+
+
+def _same(stored: Sequence[Any], record: Sequence[Any]) -> bool:
+    if stored[2:7] != record[2:7]:
+        return False
+    ours, theirs = stored[7], record[7]
+    return bool(ours == theirs or (ours and theirs and from_json(ours) == from_json(theirs)))
+
+
+def _counting_on(season: Season, rules: Rules, records: Rows) -> Script[None]:
+    volume = season.volume + sum(abs(record[3]) for record in records)
+    if volume >= MAX_VOLUME and rules.score == "sum":
+        raise SeasonRefused(
+            "nothing of this batch was stored: the scores that a season sums must together stay "
+            f"below {MAX_VOLUME:,}; score in a larger unit"
+        )
+    yield Statement(SQL["count on"], (season.id, records[-1][0], min(volume, MAX_VOLUME)))

@@ -1,0 +1,290 @@
+"""A file of events, read as batches of checked rows in constant memory."""
+
+import functools
+import hashlib
+import io
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import repeat
+from operator import floordiv, itemgetter, sub
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from pydantic_core import from_json, to_json
+
+from duly.model.errors import Misuse
+from duly.model.time import to_datetime, to_micros
+from duly.seasons.events import event
+from duly.seasons.events.event import Row
+from duly.seasons.files.cells import (
+    DateOrder,
+    instant,
+    settle_date_order,
+    settle_decimal_mark,
+    whole_number,
+)
+from duly.seasons.files.tables import NOT_TEXT, BadRow, Page, pages, unreadable
+from duly.timing.cron import read_zone
+
+__all__ = ["BadRow", "Batch", "EventFile"]
+
+Misfit: TypeAlias = Callable[[Row], str | None]
+
+BATCH_ROWS = 10_000
+_BATCH_EVIDENCE = 4 * 1024 * 1024
+_event_id = itemgetter(0)
+_NAMES = ("event_id", "account", "shard")
+_TIMES = ("occurred_at", "received_at")
+_RANGES = {"score": (-event.MAX_SCORE, event.MAX_SCORE), "position": (1, event.MAX_POSITION)}
+_EPOCH, _MICROSECOND = to_datetime(0), timedelta(microseconds=1)
+_as_row: Callable[[Any], Row] = functools.partial(
+    tuple.__new__, Row
+)  # a third of the cost of `Row(...)`
+
+
+class Batch(NamedTuple):
+    """Some rows of a file, the bad ones among them, and how much of the file has been read."""
+
+    rows: list[Row]
+    bad: list[BadRow]
+    fraction_read: float
+
+
+class EventFile:
+    """A CSV or JSON Lines file of events. The options are those of `Seasons.import_file`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        columns: Mapping[str, str] | None = None,
+        occurred_at: datetime | str | None = None,
+        received_at: datetime | str | None = None,
+        zone: str | None = None,
+        dates: DateOrder | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._path, self._encoding, self._dates = Path(path), encoding, dates
+        if dates not in (None, "dmy", "mdy"):
+            raise Misuse("--dates must be dmy or mdy")
+        try:
+            self._zone: tzinfo | None = (
+                None if zone is None else UTC if zone.upper() == "UTC" else read_zone(zone)
+            )
+        except ValueError as error:
+            raise Misuse(str(error)) from None
+        self._received_as_occurred = received_at == "occurred"
+        given = {
+            "occurred_at": occurred_at,
+            "received_at": None if self._received_as_occurred else received_at,
+        }
+        self._fixed = {
+            field: self._option(field, at) for field, at in given.items() if at is not None
+        }
+        columns = columns or {}
+        if unknown := [field for field in columns if field not in Row._fields]:
+            raise Misuse(
+                f"--column takes FIELD=NAME, and {unknown[0]!r} is none of {', '.join(Row._fields)}"
+            )
+        # The file's own `occurred_at` is read even if an option replaces it: it tells rows apart.
+        unread = () if received_at is None else ("received_at",)
+        self._columns = {f: columns.get(f, f) for f in Row._fields if f not in unread}
+        wanted = {"account", "score", "occurred_at", *columns} - self._fixed.keys()
+        self._needed = [f for f in self._columns if f in wanted]
+        self.made_ids = False  # whether a row that was read had no ID
+        self.timeless = False  # whether such a row had no time of its own either
+        # Each costs one more pass over the file, and only a doubtful cell asks for it.
+        self._decimal_mark = functools.cache(lambda f: settle_decimal_mark(self._column(f)))
+        self._date_order = functools.cache(
+            lambda: dates or settle_date_order(self._column(*_TIMES))
+        )
+
+    def batches(self, misfit: Misfit = lambda _: None) -> Generator[Batch, None, None]:
+        """Read the file from its start.
+
+        `misfit` says why a row's shard and position do not fit the season, if they do not.
+        """
+        # A private database spills to disk, so counting equal rows takes constant memory.
+        with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+            seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+            yield from self._gathered(misfit, seen)
+
+    def _gathered(self, misfit: Misfit, seen: sqlite3.Connection) -> Iterator[Batch]:
+        rows: list[Row] = []
+        bad: list[BadRow] = []
+        evidence = 0
+        for page, fraction in self._pages():
+            good, faults = self._rows(page, misfit, seen)
+            rows += good
+            bad += faults
+            evidence += sum(map(len, page.cells.get("evidence", ())))
+            if len(rows) + len(bad) >= BATCH_ROWS or evidence >= _BATCH_EVIDENCE:
+                yield Batch(rows, bad, fraction)
+                rows, bad, evidence = [], [], 0
+        yield Batch(rows, bad, 1)
+
+    def _option(self, field: str, given: datetime | str) -> int:
+        flag = f"--{field.replace('_', '-')}"
+        try:
+            if isinstance(given, str):
+                return event.check_time(instant(given.strip(), self._zone, lambda: self._dates))
+            return event.check_time(to_micros(given, "the time"))
+        except ValueError as error:
+            raise Misuse(f"{flag} {str(given)[:60]!r} {error}") from None
+
+    def _pages(self) -> Iterator[tuple[Page, float]]:
+        name = repr(str(self._path))
+        if not self._path.is_file():
+            raise Misuse(f"there is no file {name}; a folder or a pipe cannot be imported")
+        try:
+            with (
+                self._path.open("rb") as raw,
+                io.TextIOWrapper(raw, self._encoding or json.detect_encoding(raw.peek(4))) as text,
+            ):
+                size = self._path.stat().st_size or 1
+                for page in pages(text, self._columns, self._needed):
+                    yield page, min(raw.tell() / size, 1)
+        except UnicodeError:
+            raise unreadable(
+                f"it is not {self._encoding or 'Unicode'} text; save it as CSV UTF-8, or give "
+                "--encoding, such as cp1252 for Excel's plain CSV"
+            ) from None
+        except (OSError, LookupError) as error:
+            raise Misuse(f"cannot read {name}: {error}") from None
+
+    def _column(self, *fields: str) -> Iterator[str]:
+        for page, _ in self._pages():
+            for field in fields:
+                yield from page.cells.get(field, ())
+
+    def _rows(
+        self, page: Page, misfit: Misfit, seen: sqlite3.Connection
+    ) -> tuple[list[Row], list[BadRow]]:
+        count = len(page.lines)
+        faults: dict[int, str] = {}
+        values: dict[str, Sequence[Any]] = {}
+        for field in Row._fields:
+            if field in self._needed or (field in page.cells and field not in self._fixed):
+                cells = page.cells.get(field) or [""] * count
+                values[field] = _clean(field, cells) or self._each(field, cells, faults)
+            else:
+                values[field] = [
+                    self._fixed.get(field, "" if field == "event_id" else None)
+                ] * count
+        if self._received_as_occurred:
+            values["received_at"] = values["occurred_at"]
+        rows = list(map(_as_row, zip(*values.values(), strict=True)))
+        # Where no row has a shard or a position, the first stands for all.
+        if "shard" in page.cells or "position" in page.cells or any(map(misfit, rows[:1])):
+            for index, row in enumerate(rows):
+                if index not in faults and (message := misfit(row)):
+                    faults[index] = message
+        if not all(map(_event_id, rows)):
+            unnamed = (i for i, row in enumerate(rows) if not row.event_id and i not in faults)
+            written = self._written_times(page, values["occurred_at"])
+            times = {index: written[index] for index in unnamed}
+            self.made_ids |= bool(times)
+            self.timeless |= "" in times.values()
+            _identify(rows, times, seen)
+        if not faults:
+            return rows, page.bad
+        bad = [BadRow(page.lines[index], message) for index, message in faults.items()]
+        return [row for i, row in enumerate(rows) if i not in faults], sorted(page.bad + bad)
+
+    def _written_times(self, page: Page, read: Sequence[int]) -> Sequence[int | str]:
+        """The rows' own times, as neither `zone` nor `occurred_at` can change them."""
+        if "occurred_at" not in self._fixed and self._zone in (None, UTC):
+            return read
+
+        def written(cell: str) -> int | str:
+            with suppress(ValueError):
+                return cell and instant(cell, UTC, self._date_order)
+            return cell
+
+        return [written(cell.strip()) for cell in page.cells.get("occurred_at") or [""] * len(read)]
+
+    def _each(self, field: str, cells: Sequence[str], faults: dict[int, str]) -> list[Any]:
+        """Read a column cell by cell, and note in `faults` what is wrong with any."""
+        values: list[Any] = []
+        for index, cell in enumerate(cells):
+            try:
+                values.append(self._cell(field, cell.strip()))
+            except ValueError as error:
+                values.append(None)
+                quoted = f" {cell[:40]!r}" if cell.strip(" \0") and field != "evidence" else ""
+                faults.setdefault(index, f"{field}{quoted} {error}")
+        return values
+
+    def _cell(self, field: str, text: str) -> object:
+        if not text:
+            if field in ("account", "score", "occurred_at"):
+                raise ValueError(
+                    f"is missing; fill it in, or name its column with --column {field}=NAME"
+                )
+            return "" if field == "event_id" else None
+        if text == NOT_TEXT:
+            raise ValueError("is neither text nor a number")
+        if field in _NAMES:
+            return event.check_name(text)
+        if field in _TIMES:
+            return event.check_time(instant(text, self._zone, self._date_order))
+        if field in _RANGES:
+            number = whole_number(text, lambda: self._decimal_mark(field))
+            least, most = _RANGES[field]
+            if not least <= number <= most:
+                raise ValueError(f"must be from {least:,} to {most:,}")
+            return number
+        evidence: object = text
+        with suppress(ValueError):  # what is not JSON is a string
+            evidence = from_json(text)
+        return event.evidence_text(evidence)
+
+
+def _clean(field: str, cells: Sequence[str]) -> list[Any] | None:
+    """Read a column at once if every cell is plainly right, which is several times as fast."""
+    with suppress(ValueError, TypeError):
+        if field in _NAMES:
+            names = list(map(str.strip, cells))
+            if (
+                all(names)
+                and max(map(len, names)) <= event.MAX_NAME
+                and "".join(names).isprintable()
+            ):
+                return names
+        elif field in _RANGES:
+            numbers = list(map(int, cells))
+            least, most = _RANGES[field]
+            if least <= min(numbers) and max(numbers) <= most and "_" not in "".join(cells):
+                return numbers
+        elif field in _TIMES:
+            ages = map(sub, map(datetime.fromisoformat, cells), repeat(_EPOCH))
+            times = list(map(floordiv, ages, repeat(_MICROSECOND)))
+            if min(times) >= 0 and max(times) < event.MAX_TIME:
+                return times
+    return None
+
+
+def _identify(rows: list[Row], times: Mapping[int, int | str], seen: sqlite3.Connection) -> None:
+    """Give each row in `times` an ID from its own values, and its ordinal among equal rows."""
+    contents = {
+        index: hashlib.blake2b(
+            to_json((*rows[index][1:3], at, *rows[index][5:])), digest_size=12
+        ).hexdigest()
+        for index, at in times.items()
+    }
+    counts = dict(
+        seen.execute(
+            "SELECT content, n FROM seen WHERE content IN (SELECT value FROM json_each(?))",
+            [to_json(list(contents.values())).decode()],
+        )
+    )
+    for index, content in contents.items():
+        counts[content] = ordinal = counts.get(content, 0) + 1
+        rows[index] = _as_row((f"{content}-{ordinal}", *rows[index][1:]))
+    seen.execute(
+        "REPLACE INTO seen SELECT key, value FROM json_each(?)", [to_json(counts).decode()]
+    )

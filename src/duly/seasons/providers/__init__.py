@@ -1,0 +1,1 @@
+"""Outside providers, and the transfers that carry rewards to them."""

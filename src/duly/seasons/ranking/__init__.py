@@ -1,0 +1,1 @@
+"""Standings: live, sealed in cutoffs, and verified."""

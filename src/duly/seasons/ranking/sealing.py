@@ -1,0 +1,133 @@
+"""The seal, by command or by every worker's chore."""
+
+import contextlib
+import logging
+
+from duly.engine.session import Session
+from duly.engine.twins import twin
+from duly.model.caller import Caller
+from duly.model.time import SECOND, rfc3339, to_datetime
+from duly.seasons.base import MAX_REASON, Opened, SeasonRefused, SeasonsBase, Who, one_line
+from duly.seasons.events import shards
+from duly.seasons.events.tally import Window
+from duly.seasons.ranking import cutoffs, scores
+from duly.seasons.ranking.cutoffs import Cutoff
+from duly.store.sql.base import SqlStore
+
+log = logging.getLogger("duly.seasons")
+
+CHORE = Caller("duly", roles={"operator"})
+_TRIES = 3
+_NAMED = 10  # of the things that are missing
+_PAUSE = 5.0
+_PAUSE_WHEN_DUE = 1.0
+_REMINDER = 600 * SECOND
+_UNSEALED = "SELECT name FROM duly.seasons WHERE cutoff = 0 ORDER BY id"
+
+
+class NotReady(SeasonRefused):
+    """The season cannot be sealed yet. `missing` says what for, once the grace is over."""
+
+    code = "season.not_ready"
+
+    def __init__(self, message: str, missing: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
+class Sealing(SeasonsBase):
+    """Makes a season's first cutoff."""
+
+    async def seal(self, season: str, *, force: str | None = None, caller: Who = None) -> Cutoff:
+        """Make the standings final, and return the cutoff. A sealed season returns its current one.
+
+        It is refused until the grace is over, while a shard lags or has a gap, and if no event
+        counts. `force` gives a reason to seal in spite of all but the grace: that cutoff names
+        what was missing, and pays nothing until another caller approves it.
+        """
+        opened = await self._open(season, caller, "operator")
+        if force is not None:
+            one_line(force, "force", MAX_REASON)
+        return await _seal(opened, force)
+
+    seal_sync = twin(seal)
+
+
+async def _seal(opened: Opened, force: str | None) -> Cutoff:
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(cutoffs.Overtaken):
+            return await _try(opened, force)
+        opened = await opened.again()
+    return await _try(opened, force)
+
+
+async def _try(opened: Opened, force: str | None) -> Cutoff:
+    if sealed := await cutoffs.current(opened):
+        return sealed
+    name, end = opened.season.name, Window.of(opened.rules).deadline
+    if opened.season.now <= end:
+        raise NotReady(
+            f"season {name!r} takes events until its grace ends at {rfc3339(to_datetime(end))}; "
+            "seal it after that"
+        )
+    progress = await shards.progress(opened)
+    if force is None and (missing := cutoffs.lacking(progress)):
+        raise _not_ready(name, missing, "have the shards send the rest and their watermarks")
+    draft = await cutoffs.draft(opened)
+    missing = cutoffs.lacking(progress, draft)
+    if force is None and missing:
+        remedy = "import its events (with --received-at, if the grace is over)"
+        raise _not_ready(name, missing, remedy)
+    return await cutoffs.make(opened, draft, progress, force or "", forced=bool(missing))
+
+
+def _not_ready(name: str, missing: list[str], remedy: str) -> NotReady:
+    more = [f"and {len(missing) - _NAMED:,} more"] if len(missing) > _NAMED else []
+    causes = "; ".join([*missing[:_NAMED], *more])
+    message = f"season {name!r} cannot be sealed: {causes}; {remedy}, or force it with a reason"
+    return NotReady(message, tuple(missing))
+
+
+class Sealer:
+    """The chore. It seals each season that is ready, and now and then says why another is not."""
+
+    def __init__(self, seasons: SeasonsBase) -> None:
+        self._seasons = seasons
+        self._warned_at: dict[str, int] = {}
+        self._empty_at: dict[str, tuple[int, int]] = {}
+
+    async def __call__(self, session: Session) -> float:
+        """Look at every season that is not sealed."""
+        store = await self._seasons._store() if isinstance(session.store, SqlStore) else None
+        pause, failure = _PAUSE, None
+        for (name,) in await store.select(_UNSEALED) if store else ():
+            try:
+                opened = await self._seasons._open(name, CHORE, "operator")
+                pause = min(pause, await self._attend(opened))
+            except Exception as error:  # one season's trouble holds no other up
+                failure = error
+        if failure:
+            raise failure
+        return pause
+
+    async def _attend(self, opened: Opened) -> float:
+        opened = await scores.catch_up(opened)  # after an import that was killed
+        season, window = opened.season, Window.of(opened.rules)
+        if season.created_at >= window.closes:
+            return _PAUSE  # its events are still being imported, for all that Duly can tell
+        if (left := window.deadline - season.now) >= 0:
+            return left / SECOND + 0.01
+        inputs = season.last_number, season.rule_version
+        if self._empty_at.get(season.name) == inputs:
+            return _PAUSE
+        try:
+            cutoff = await _seal(opened, None)
+        except (NotReady, cutoffs.Overtaken) as refusal:
+            if getattr(refusal, "missing", ()) == (cutoffs.NO_EVENT,):
+                self._empty_at[season.name] = inputs
+            if season.now - self._warned_at.get(season.name, 0) >= _REMINDER:
+                self._warned_at[season.name] = season.now
+                log.warning("%s", refusal)
+            return _PAUSE_WHEN_DUE
+        log.info("season %r is sealed, with %d accounts ranked", season.name, cutoff.ranked)
+        return _PAUSE

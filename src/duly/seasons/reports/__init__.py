@@ -1,0 +1,1 @@
+"""What `reconcile` and `explain` make of a season's records."""

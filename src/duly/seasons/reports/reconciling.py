@@ -1,0 +1,218 @@
+"""Compares what a cutoff earns, what the records say, and what the wallet or provider holds."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from pydantic import BaseModel
+
+from duly.engine.twins import twin
+from duly.model.errors import InvalidValue, Violation
+from duly.seasons.base import OVERSEERS, Opened, SeasonRefused, SeasonsBase, Who
+from duly.seasons.providers.port import Provider, promises_of
+from duly.seasons.ranking import cutoffs
+from duly.seasons.reports import books
+from duly.seasons.reports.books import SQL, Book, Books
+from duly.seasons.reports.findings import (
+    MISMATCHES,
+    Accounted,
+    Difference,
+    Holds,
+    Mismatch,
+    against_cutoff,
+    against_holdings,
+    against_provider,
+)
+from duly.seasons.rewards.money import Destination
+from duly.seasons.rewards.terms import first_payout
+
+MAX_FINDINGS = 10_000
+_LOOKUPS_AT_ONCE = 16
+
+
+class Finding(BaseModel):
+    """One difference. `id` names the transfer, adjustment or cutoff that it is about, if any."""
+
+    kind: Mismatch | Accounted
+    account: str
+    reward: str
+    id: str | None
+    expected: int
+    actual: int
+    message: str
+
+
+class Reconciliation(BaseModel):
+    """`ok` unless something mismatches, or the provider failed to answer.
+
+    `open` lists the differences that have a known cause. `counts` has every finding by kind,
+    listed or not. `checked` counts pairs of account and reward.
+    """
+
+    season: str
+    cutoff: str
+    destination: Destination | None
+    ok: bool = True
+    checked: int = 0
+    mismatches: list[Finding] = []
+    open: list[Finding] = []
+    counts: dict[str, int] = {}
+    unchecked: list[str] = []
+
+    def summary(self) -> str:
+        """The report as lines of text."""
+        wrong = sum(count for kind, count in self.counts.items() if kind in MISMATCHES)
+        lines = [f"{self.season}: rewards checked: {self.checked:,}; mismatches: {wrong:,}."]
+        lines += (f"Mismatch ({found.kind}): {found.message}." for found in self.mismatches)
+        if more := wrong - len(self.mismatches):
+            lines.append(f"Mismatches not listed: {more:,}.")
+        lines += (
+            f"{kind.replace('_', ' ').capitalize()}, which is no mismatch: {count:,}."
+            for kind, count in self.counts.items()
+            if kind not in MISMATCHES
+        )
+        return "\n".join([*lines, *(f"Not checked: {what}." for what in self.unchecked)])
+
+
+class Reconciling(SeasonsBase):
+    """`reconcile`."""
+
+    async def reconcile(
+        self, season: str, *, limit: int = 1000, caller: Who = None
+    ) -> Reconciliation:
+        """Check every reward three ways, and list up to `limit` mismatches. It changes nothing."""
+        opened = await self._open(season, caller, OVERSEERS)
+        if type(limit) is not int or not 0 <= limit <= MAX_FINDINGS:
+            problem = Violation("limit", "range", f"must be from 0 to {MAX_FINDINGS:,}")
+            raise InvalidValue("the request", [problem])
+        cutoff = await cutoffs.current(opened)
+        if cutoff is None:
+            raise SeasonRefused(f"{season!r} has no cutoff to reconcile with; seal it first")
+        report = await _Audit(opened, cutoff, self._provider, limit).run()
+        if (await opened.again()).season.cutoff != cutoff.number:
+            raise SeasonRefused(f"{season!r} was corrected meanwhile; reconcile it again")
+        return report
+
+    reconcile_sync = twin(reconcile)
+
+
+async def destination_of(opened: Opened) -> Destination | None:
+    """Where the season pays to, from its first payout on."""
+    paid = await first_payout(opened)
+    return paid[1] if paid else None
+
+
+async def compare(
+    opened: Opened, cutoff: cutoffs.Cutoff, page: Books, earned: Mapping[str, Mapping[str, int]]
+) -> list[tuple[str, str, Difference]]:
+    """Set books against what their accounts earn, and find out what holds each change up."""
+    due = {(account, reward): earned.get(account, {}).get(reward, 0) for account, reward in page}
+    differing = [pair for pair, book in page.items() if due[pair] != book.entitled]
+    if not differing:
+        return []
+    store, season, accounts = opened.store, opened.season, [account for account, _ in differing]
+    flags = {row[0]: row[1] for row in await store.select(SQL["flags"], season.id, accounts)}
+    rows = await store.select(SQL["proposals"], season.name, cutoff.number, accounts)
+    proposals = {(account, reward): id for account, reward, id in rows}
+    found = []
+    for account, reward in differing:
+        book, amount = page[account, reward], due[account, reward]
+        proposal = proposals.get((account, reward))
+        flagged = flags.get(account, "cleared") != "cleared"
+        holds = Holds(flagged, cutoff.id if cutoff.awaits_approval else proposal)
+        found += [(account, reward, each) for each in against_cutoff(amount, book, holds)]
+    return found
+
+
+class _Audit:
+    """One reconciliation, which holds a page of accounts at a time."""
+
+    def __init__(
+        self, opened: Opened, cutoff: cutoffs.Cutoff, provider: Provider | None, limit: int
+    ) -> None:
+        self.opened, self.cutoff, self.provider, self.limit = opened, cutoff, provider, limit
+        self.report = Reconciliation(season=opened.season.name, cutoff=cutoff.id, destination=None)
+        self.not_asked = 0
+        self.why_not = ""
+        if provider is None:
+            self.why_not = "no provider is given here; run it with the app that declares it"
+        elif not provider.can_look_up:
+            self.why_not = "it cannot look them up"
+
+    async def run(self) -> Reconciliation:
+        self.rules = await cutoffs.rules_of(self.opened, self.cutoff)
+        await self._check_recorded()
+        await self._check_unrecorded()
+        if self.not_asked:
+            self.report.unchecked.append(
+                f"what the provider holds for {self.not_asked:,} of the transfers, since {self.why_not}"
+            )
+        return self.report
+
+    async def _check_recorded(self) -> None:
+        async for page in books.pages(self.opened):
+            # Read after the books, since the first payout may begin at any moment.
+            self.report.destination = self.report.destination or await destination_of(self.opened)
+            accounts = list({account for account, _ in page})
+            lines = await cutoffs.lines_of(self.opened, self.cutoff, accounts)
+            earned = {account: self._earns(line.rank) for account, line in lines.items()}
+            await self._compare({k: v for k, v in page.items() if v.has_entitlement}, earned)
+            for pair, book in page.items():
+                self._note((*pair, d) for d in against_holdings(book, self.report.destination))
+            await self._check_provider(page)
+
+    async def _check_unrecorded(self) -> None:
+        """Rewards that are earned and have no entitlement."""
+        opened, after = self.opened, 0
+        last = self.rules.last_rewarded_rank(self.cutoff.ranked)
+        while lines := await cutoffs.page(opened, self.cutoff, after, books.PAGE):
+            earned = {line.account: self._earns(line.rank) for line in lines}
+            rows = await opened.store.select(SQL["entitled"], opened.season.name, list(earned))
+            entitled = {(account, reward) for account, reward in rows}
+            pairs = ((account, reward) for account in earned for reward in earned[account])
+            await self._compare({pair: Book() for pair in pairs if pair not in entitled}, earned)
+            if lines[-1].rank > last:
+                return
+            after = lines[-1].place
+
+    async def _check_provider(self, page: Books) -> None:
+        settled = [(pair, s) for pair, book in page.items() for s in book.transfers if s.settled]
+        for at in range(0, len(settled), _LOOKUPS_AT_ONCE):
+            if self.why_not or self.provider is None:
+                self.not_asked += len(settled) - at
+                return
+            part, timeout = settled[at : at + _LOOKUPS_AT_ONCE], promises_of(self.provider).timeout
+            asking = (asyncio.wait_for(self.provider.look_up(s.id), timeout) for _, s in part)
+            answers = await asyncio.gather(*asking, return_exceptions=True)
+            for (pair, sent), found in zip(part, answers, strict=True):
+                if isinstance(found, BaseException):  # its message may hold a secret
+                    self.why_not = f"a lookup failed with {type(found).__name__}; try again"
+                    self.not_asked += 1
+                    self.report.ok = False
+                else:
+                    self._note((*pair, each) for each in against_provider(sent, found))
+
+    def _earns(self, rank: int) -> Mapping[str, int]:
+        return self.rules.rewards_for(rank, self.cutoff.ranked)
+
+    async def _compare(self, page: Books, earned: Mapping[str, Mapping[str, int]]) -> None:
+        self.report.checked += len(page)
+        self._note(await compare(self.opened, self.cutoff, page, earned))
+
+    def _note(self, differences: Iterable[tuple[str, str, Difference]]) -> None:
+        report = self.report
+        for account, reward, (kind, expected, actual, clause, id) in differences:
+            report.counts[kind] = report.counts.get(kind, 0) + 1
+            report.ok &= kind not in MISMATCHES
+            listed = report.mismatches if kind in MISMATCHES else report.open
+            if len(listed) < self.limit:
+                listed.append(
+                    Finding(
+                        kind=kind,
+                        account=account,
+                        reward=reward,
+                        id=id,
+                        expected=expected,
+                        actual=actual,
+                        message=f"{reward} of {account!r}: {clause}",
+                    )
+                )

@@ -1,0 +1,1 @@
+"""Entitlements, adjustments, their approval, and the wallet."""

@@ -1,0 +1,155 @@
+"""Decides the steps that bring one account's reward to what a cutoff earns."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from duly.seasons.rewards.money import Change, Destination, Outcome, adjustment_id, entitlement_id
+from duly.seasons.rewards.recovery import Split, gain, loss
+from duly.seasons.rules import Recovery
+
+# By account, and then by reward.
+Earnings: TypeAlias = Mapping[str, Mapping[str, int]]
+
+NOTHING: Mapping[str, int] = {}
+_UNMOVED = Split()
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What holds for every account under one cutoff. Cutoffs go by their numbers."""
+
+    season: str
+    cutoff: int
+    first_paid: int
+    destination: Destination
+    earned: Earnings
+    earned_first: Earnings
+    earned_before: Earnings
+    confirmed: Collection[str]
+    voided_since: Mapping[int, Collection[str]]
+    recovery: Recovery
+    recovery_others: Recovery
+    approval_above: Mapping[str, int]
+
+
+@dataclass(slots=True)
+class Position:
+    """Where one reward of one account stands. `cutoff` last changed it, and is 0 if none has.
+
+    `taken` went to other seasons' arrears. `waived` was written off while it was not at fault.
+    """
+
+    due: int = 0
+    cutoff: int = 0
+    written_off: int = 0
+    waived: int = 0
+    taken: int = 0
+    put_off: int = 0
+    arrears: int = 0
+    balance: int = 0
+    in_transit: bool = False
+    approved_by: str | None = None
+
+
+class Step(NamedTuple):
+    """An entitlement or an adjustment. `since` is the cutoff that gave `before`, or the entitlement.
+
+    `reopened` is an earlier write-off that it recovers, and `waived` the position's from then on.
+    """
+
+    account: str
+    reward: str
+    kind: Literal["entitlement", "adjustment"]
+    before: int
+    after: int
+    outcome: Outcome
+    since: int = 0
+    split: Split = _UNMOVED
+    policy: Recovery | None = None
+    reopened: int = 0
+    waived: int = 0
+
+    @property
+    def at_stake(self) -> int:
+        """What the account gains or loses by it."""
+        return self.after - self.before - self.reopened
+
+    def id(self, season: str, cutoff: int) -> str:
+        """Its ID, which is also its key at a provider."""
+        if self.kind == "entitlement":
+            return entitlement_id(season, self.account, self.reward)
+        return adjustment_id(season, self.account, self.reward, cutoff)
+
+    def report(self, season: str, cutoff: int) -> Change:
+        """Its public form."""
+        return Change(
+            id=self.id(season, cutoff),
+            kind=self.kind,
+            account=self.account,
+            reward=self.reward,
+            before=self.before,
+            after=self.after,
+            amount=self.after - self.before,
+            outcome=self.outcome,
+            policy=self.policy,
+            **self.split._asdict(),
+        )
+
+
+def decide(terms: Terms, account: str, reward: str, at: Position, flagged: bool) -> list[Step]:
+    """Return nothing if the reward is right, and otherwise what changes it or why that waits."""
+    earned = terms.earned.get(account, NOTHING).get(reward, 0)
+    if earned == at.due and not _reopened(terms, account, at):
+        return []
+    if at.in_transit or (flagged and earned > at.due):
+        outcome: Outcome = "in_transit" if at.in_transit else "withheld"
+        kind: Literal["entitlement", "adjustment"] = "adjustment" if at.cutoff else "entitlement"
+        return [Step(account, reward, kind, at.due, earned, outcome)]
+    if at.cutoff:
+        return [_adjust(terms, account, reward, at, earned)]
+    # Whatever a correction adds to the first payout is an adjustment, and so may need approval.
+    first = min(earned, terms.earned_first.get(account, NOTHING).get(reward, 0))
+    since = terms.cutoff if first == earned else terms.first_paid
+    split = gain(first, 0, 0, at.arrears)
+    entitlement = Step(account, reward, "entitlement", 0, first, "applied", since, split)
+    if first == earned:
+        return [entitlement]
+    at = Position(first, since, arrears=at.arrears - split.taken, approved_by=at.approved_by)
+    adjustment = _adjust(terms, account, reward, at, earned)
+    return [entitlement, adjustment] if first or adjustment.outcome == "applied" else [adjustment]
+
+
+def _adjust(terms: Terms, account: str, reward: str, at: Position, earned: int) -> Step:
+    was_right = terms.earned_before.get(account, NOTHING).get(reward, 0) == at.due
+    since = terms.cutoff - 1 if was_right else at.cutoff
+    reopened = _reopened(terms, account, at)
+    held, policy = at.due + reopened, None
+    at_fault = account in terms.confirmed or account in terms.voided_since.get(since, ())
+    if earned < held:
+        policy = terms.recovery if at_fault else terms.recovery_others
+    step = Step(
+        account, reward, "adjustment", at.due, earned, "applied", since, _UNMOVED, policy, reopened
+    )
+    size = abs(step.at_stake)
+    if size > terms.approval_above.get(reward, size) and at.approved_by is None:
+        return step._replace(outcome="needs_approval")
+    if policy is None:
+        split = gain(size, at.written_off, at.put_off, at.arrears)
+        return step._replace(split=split, waived=max(at.waived + split.written_off, 0))
+    # Arrears are met first, so that part of a reward is the last to be lost. It is owed again.
+    restored = 0 if policy == "waive" else min(held, at.taken) - min(earned, at.taken)
+    balance = at.balance if terms.destination == "wallet" else None
+    split = loss(size - restored, policy, balance, at.written_off - reopened)
+    waived = at.waived - reopened + (0 if at_fault else split.written_off)
+    split = split._replace(
+        put_off=split.put_off + restored, written_off=split.written_off - reopened
+    )
+    return step._replace(split=split, waived=0 if reopened else waived)
+
+
+def _reopened(terms: Terms, account: str, at: Position) -> int:
+    """What a confirmed account was let keep while it seemed honest, and `recovery` now takes."""
+    if at.waived and account in terms.confirmed and terms.recovery != "waive":
+        return 0 if at.cutoff == terms.cutoff else max(min(at.waived, at.written_off), 0)
+    return 0

@@ -1,0 +1,174 @@
+"""`pay` and `correct`: both bring every account to what a cutoff earns, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from duly.engine.operation import Operation
+from duly.engine.twins import twin
+from duly.model.errors import Misuse
+from duly.seasons.base import MAX_REASON, Opened, SeasonRefused, SeasonsBase, Who, one_line
+from duly.seasons.ranking import cutoffs
+from duly.seasons.ranking.cutoffs import Cutoff, Draft, Superseded
+from duly.seasons.rewards.booking import Booking
+from duly.seasons.rewards.changes import NOTHING, Earnings, Step, Terms
+from duly.seasons.rewards.ledger import SQL
+from duly.seasons.rewards.money import Adjustment, Destination, Payout
+from duly.seasons.rewards.positions import planning
+from duly.seasons.rewards.summary import Summary
+from duly.seasons.rewards.terms import check_destination, earnings, first_payout, terms_of
+from duly.store.port import Hint
+from duly.store.sql.script import Script, Statement, drive_async
+
+# Rewards in one transaction, which heartbeats may be waiting behind.
+BATCH = 2000
+
+
+def check_listener(told: Operation[Adjustment, Any] | None) -> Operation[Adjustment, Any] | None:
+    """Return an `on_adjustment` that can be deferred with an `Adjustment`."""
+    if told is not None and (
+        not isinstance(told, Operation)
+        or told.handler.value_type is not Adjustment
+        or told.ephemeral
+    ):
+        raise Misuse(
+            "on_adjustment must be an operation that takes a duly.seasons.Adjustment "
+            "and is not ephemeral"
+        )
+    return told
+
+
+class Paying(SeasonsBase):
+    """Payouts and corrections."""
+
+    _on_adjustment: Operation[Adjustment, Any] | None
+
+    async def pay(
+        self, season: str, *, confirm: bool = False, limit: int = 1000, caller: Who = None
+    ) -> Payout:
+        """Pay what the current cutoff earns and has not been paid. A dry run unless `confirm`.
+
+        It is safe to repeat, to kill, and to run beside another. `limit` bounds the changes listed.
+        """
+        summary = Summary(limit)
+        opened = await self._open(season, caller, "operator")
+        if confirm:
+            return await self._apply(opened, summary)
+        *earlier, cutoff = await _sealed(opened)
+        await self._rehearse(opened, earlier, cutoff, summary)
+        return summary.report(season, cutoff.number, cutoff.id, False, cutoff.awaits_approval)
+
+    async def correct(
+        self,
+        season: str,
+        reason: str,
+        *,
+        confirm: bool = False,
+        limit: int = 1000,
+        caller: Who = None,
+    ) -> Payout:
+        """Seal a new cutoff and adjust what was paid. A dry run unless `confirm`.
+
+        If nothing has changed, it only finishes the current cutoff. Before the first payout, it
+        pays nothing.
+        """
+        summary = Summary(limit)
+        opened = await self._open(season, caller, "operator")
+        one_line(reason, "reason", MAX_REASON)
+        history = await _sealed(opened)
+        old, draft = history[-1], await cutoffs.draft(opened)
+        if paid := await first_payout(opened):
+            check_destination(opened, paid[1], self._destination)
+        new: Cutoff | Draft = draft if draft.changed else old
+        if confirm:
+            new = await cutoffs.commit(opened, draft, reason)
+            paid = await first_payout(opened)
+        if not paid:
+            summary.add(list(_compare(await earnings(opened, old), await earnings(opened, new))))
+        elif confirm:
+            return await self._apply(opened, summary)
+        else:
+            await self._rehearse(opened, history if draft.changed else history[:-1], new, summary)
+        if isinstance(new, Cutoff):
+            return summary.report(season, new.number, new.id, confirm, new.awaits_approval)
+        return summary.report(season, old.number + 1, None, False, old.forced and not paid)
+
+    pay_sync = twin(pay)
+    correct_sync = twin(correct)
+
+    @property
+    def _destination(self) -> Destination:
+        return "wallet" if self._provider is None else "provider"
+
+    async def _rehearse(
+        self, opened: Opened, earlier: Sequence[Cutoff], source: Cutoff | Draft, summary: Summary
+    ) -> None:
+        terms = await terms_of(opened, earlier, source, self._destination)
+        for accounts in await _batches(opened, terms):
+            script = planning(terms, opened.season.id, accounts, lock=False)
+            plan = await drive_async(script, lambda s: opened.store.select(s.sql, *s.parameters))
+            summary.add(plan.steps)
+
+    async def _apply(self, opened: Opened, summary: Summary) -> Payout:
+        while True:
+            history = await _sealed(opened)
+            cutoff = history[-1]
+            if cutoff.awaits_approval:
+                raise SeasonRefused(
+                    f"cutoff {cutoff.id} was forced, and is not paid until another operator "
+                    "approves it with `duly season approve`"
+                )
+            terms = await terms_of(opened, history[:-1], cutoff, self._destination)
+            booking = Booking(opened, history, terms, self._on_adjustment)
+            try:
+                await opened.store.transact(_beginning(booking))
+                for accounts in await _batches(opened, terms):
+                    summary.add(await self._book(booking, booking.booking(accounts)))
+            except Superseded:
+                continue
+            return summary.report(terms.season, cutoff.number, cutoff.id, True, False)
+
+    async def _book(self, booking: Booking, script: Script[list[Step]]) -> list[Step]:
+        steps = await booking.opened.store.transact(script)
+        if steps and (self._provider is not None or self._on_adjustment is not None):
+            booking.opened.session.hint(Hint.DUE)
+        return steps
+
+
+async def _sealed(opened: Opened) -> Sequence[Cutoff]:
+    if history := await cutoffs.history(opened):
+        return history
+    raise SeasonRefused(
+        f"season {opened.season.name!r} is not sealed; run `duly season seal` first"
+    )
+
+
+def _beginning(booking: Booking) -> Script[None]:
+    """Fix the first cutoff that is paid and where to, and log who began this run."""
+    terms = booking.terms
+    yield from booking.locking()
+    yield Statement(SQL["begin payout"], (terms.season, terms.cutoff, terms.destination))
+    [(first, destination)] = yield Statement(SQL["payout"], [terms.season])
+    check_destination(booking.opened, destination, terms.destination)
+    if first != terms.first_paid:
+        raise Superseded
+    yield from booking.opened.auditing("pay", cutoff=booking.history[-1].id)
+
+
+async def _batches(opened: Opened, terms: Terms) -> Iterator[list[str]]:
+    """Whoever earns or was paid, in the order of the tables, so that a batch touches few pages."""
+    found, after = set(terms.earned), ""
+    while rows := await opened.store.select(SQL["entitled accounts"], terms.season, after):
+        found.update(row[0] for row in rows)
+        after = rows[-1][0]
+    accounts = sorted(found)
+    rewards = (*terms.earned.values(), *terms.earned_before.values())
+    size = max(1, BATCH // max(map(len, rewards), default=1))
+    return (accounts[at : at + size] for at in range(0, len(accounts), size))
+
+
+def _compare(old: Earnings, new: Earnings) -> Iterator[Step]:
+    for account in sorted({*old, *new}):
+        before, after = old.get(account, NOTHING), new.get(account, NOTHING)
+        for reward in sorted({*before, *after}) if before != after else ():
+            amounts = before.get(reward, 0), after.get(reward, 0)
+            yield Step(account, reward, "entitlement", *amounts, "unpaid")

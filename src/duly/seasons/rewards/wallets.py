@@ -1,0 +1,175 @@
+"""The built-in wallet: what an account holds and why, and spending it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from pydantic_core import PydanticCustomError
+
+from duly.engine.twins import twin
+from duly.model.errors import Forbidden, InvalidValue, KeyConflict, Violation
+from duly.model.time import to_datetime
+from duly.seasons.base import OVERSEERS, SeasonRefused, SeasonsBase, Who, authorize, one_line
+from duly.seasons.events.event import MAX_TIME, check_name
+from duly.seasons.rewards.ledger import SQL, WALLET, Ledger
+from duly.seasons.rewards.money import Adjustment, Entry, Spent, Wallet, entitlement_id
+from duly.seasons.rewards.positions import moved_by
+from duly.seasons.rewards.recovery import Split, settled
+from duly.seasons.rewards.summary import whole
+from duly.store.records import AuditEntry
+from duly.store.sql.audit import auditing
+from duly.store.sql.base import SqlStore
+from duly.store.sql.reading import SQL as SHARED
+from duly.store.sql.script import Script, Statement
+
+MAX_SPEND = 10**15
+MAX_ENTRIES = 10_000
+
+
+class Overdraft(SeasonRefused):
+    """The wallet holds less than was to be spent."""
+
+    code = "wallet.overdraft"
+
+    def __init__(self, account: str, reward: str, balance: int) -> None:
+        super().__init__(
+            f"the wallet of {account!r} holds {balance:,} of {reward!r}, which is too little; "
+            "nothing was spent"
+        )
+
+
+class Wallets(SeasonsBase):
+    """Wallets, which all seasons share."""
+
+    async def wallet(
+        self, account: str, *, after: str | None = None, limit: int = 100, caller: Who = None
+    ) -> Wallet:
+        """Return an account's balances, its adjustments, and a page of its entries."""
+        who = authorize(caller, ("client", *OVERSEERS))
+        oversees = who.tenant is None and any(role in who.roles for role in OVERSEERS)
+        if who.id != account and not oversees:
+            raise Forbidden("a client reads only its own wallet; ask as an operator")
+        _name(account, "account")
+        start, size = _place(after), whole(limit, "limit", 1, MAX_ENTRIES)
+        if (store := await self._store()) is None:
+            return Wallet(account=account, balances={})
+        put_off: Counter[str] = Counter()
+        for _, reward, _, amount in await store.select(SQL["arrears"], [account]):
+            put_off[reward] += amount
+        rows = await store.select(SQL["entries"], account, *start, size + 1)
+        balances = await store.select(f"{SQL['wallets']} ORDER BY reward", [account])
+        return Wallet(
+            account=account,
+            balances={row[1]: row[2] for row in balances},
+            put_off=put_off,
+            entries=[_entry(row) for row in rows[:size]],
+            adjustments=await adjustments_of(store, account),
+            next="{}:{}:{}".format(*rows[size - 1]) if len(rows) > size else None,
+        )
+
+    async def spend(
+        self, account: str, reward: str, amount: int, *, key: str, caller: Who = None
+    ) -> Spent:
+        """Take an amount from a wallet, once for each of the account's keys.
+
+        Raises `Overdraft` if it holds too little, and `KeyConflict` if the key spent something else.
+        """
+        who = authorize(caller, "operator")
+        _name(account, "account")
+        _name(reward, "reward")
+        whole(amount, "amount", 1, MAX_SPEND)
+        key = sha256(one_line(key, "key").encode()).hexdigest()
+        if (store := await self._store()) is None:
+            raise Overdraft(account, reward, 0)
+        return await store.transact(_spending(store, account, reward, amount, key, who.id))
+
+    wallet_sync = twin(wallet)
+    spend_sync = twin(spend)
+
+
+async def adjustments_of(
+    store: SqlStore, account: str, season: str | None = None
+) -> list[Adjustment]:
+    """An account's newest adjustments, with what a provider made of them."""
+    found = []
+    for row in await store.select(SQL["adjustments"], account, season):
+        id, name, reward, amount, policy, before, cutoff, reason, actor, approver, *rest = row
+        at, state, said, *parts = rest
+        split = Split(*parts)
+        if (moved := moved_by(split.moved, state, said)) is not None:
+            split = settled(split, moved)
+        found.append(
+            Adjustment(
+                id=id,
+                entitlement=entitlement_id(name, account, reward),
+                season=name,
+                account=account,
+                reward=reward,
+                amount=amount,
+                policy=policy,
+                from_cutoff=before,
+                to_cutoff=cutoff,
+                reason=reason,
+                actor=actor,
+                approved_by=approver,
+                at=to_datetime(at),
+                **split._asdict(),
+            )
+        )
+    return found
+
+
+def _spending(
+    store: SqlStore, account: str, reward: str, amount: int, key: str, actor: str
+) -> Script[Spent]:
+    ledger = yield from Ledger.reading([account], lock=True)
+    left = ledger.balance(account, reward) - amount
+    new = left >= 0 and bool((yield Statement(SQL["spend"], (account, key, reward, amount, left))))
+    if new:
+        [(now,)] = yield Statement(SHARED["now"])
+        ledger.post(account, reward, -amount, "spent", ("spend", None, None, now))
+        yield from ledger.writing(store)
+        data = {"account": account, "reward": reward, "amount": amount}
+        yield from auditing([AuditEntry("wallet.spend", actor, None, data)])
+    elif rows := (yield Statement(SQL["spent"], (account, key))):
+        [(first_reward, first_amount, left)] = rows
+        if (first_reward, first_amount) != (reward, amount):
+            raise KeyConflict(
+                f"this key has spent {first_amount:,} of {first_reward!r}; "
+                "send the same again to repeat that request, or use a new key"
+            )
+    else:
+        raise Overdraft(account, reward, left + amount)
+    return Spent(account=account, reward=reward, amount=amount, balance=left, replayed=not new)
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    at, _, reward, debit, credit, amount, kind, season, reason = row
+    return Entry(
+        reward=reward,
+        amount=amount if credit == WALLET else -amount,
+        kind=kind,
+        counterpart=debit if credit == WALLET else credit,
+        season=season,
+        reason=reason,
+        at=to_datetime(at),
+    )
+
+
+def _name(text: str, field: str) -> None:
+    try:
+        check_name(text if isinstance(text, str) else "")
+    except PydanticCustomError as error:
+        raise InvalidValue("the request", [Violation(field, "name", str(error))]) from None
+
+
+def _place(after: str | None) -> tuple[int, int, str]:
+    if after is None:
+        return MAX_TIME, 0, ""
+    if not (found := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18}):(.+)", after)):
+        problem = Violation("after", "cursor", "must be the `next` of an earlier page")
+        raise InvalidValue("the request", [problem])
+    _name(found[3], "after")
+    return int(found[1]), int(found[2]), found[3]
