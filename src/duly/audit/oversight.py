@@ -50,6 +50,19 @@ async def replay_all(app: App, caller: Caller, name: str) -> list[Handle[Any]]:
     return made
 
 
+async def replay_each(app: App, caller: Caller, ids: Sequence[str]) -> int:
+    """Replay dead letters that the caller oversees, in order, and return how many had no replay."""
+    session, count = await app.session(), 0
+    for at in range(0, len(ids), 100):
+        found = await session.store.read(ids[at : at + 100])
+        letters = [found[key] for key in ids[at : at + 100] if key in found]
+        made = await repair.replay(session, letters) if letters else []
+        pairs = zip(letters, made, strict=True)
+        await session.store.audit([_replayed(caller, old.id, new) for old, (new, _) in pairs])
+        count += sum(not earlier for _, earlier in made)
+    return count
+
+
 async def log(
     app: App, caller: Caller, after: str | None, limit: int, operation_id: str | None
 ) -> tuple[list[AuditEntry], str | None]:

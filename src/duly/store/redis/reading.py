@@ -59,11 +59,15 @@ class RedisReading:
     async def search(self, query: Query) -> list[Stored]:
         """Walk the narrowest shelf that has the page, and test the rest here, outside Redis."""
         found: list[Stored] = []
-        async for ids in self._walk(_shelf(query), query.after, query.limit, backward=True):
+        if query.among is not None:
+            ids = [each for each in query.among if query.after is None or each < query.after]
+            return (await self._matching(sorted(ids, reverse=True), query))[: query.limit]
+        root = query.correlation_id
+        shelf = shelf_of(query.state, query.type) if root is None else f"chain:{root}"
+        async for ids in self._walk(shelf, query.after, query.limit, backward=True):
             found += await self._matching(ids, query)
             if len(found) >= query.limit:
                 break
-        root = query.correlation_id
         if root is not None and (query.after is None or root < query.after):
             found = [each for each in found if each.id != root]
             found += await self._matching([root], query)
@@ -132,12 +136,11 @@ class RedisReading:
             after, size = ids[-1], size * 4
 
 
-def _shelf(query: Query) -> str:
-    if query.correlation_id is not None:
-        return f"chain:{query.correlation_id}"
-    if query.state not in (None, State.COMPLETED):
-        return f"state:{query.state}"
-    return "all" if query.type is None else f"type:{query.type}"
+def shelf_of(state: State | None, name: str | None) -> str:
+    """The narrowest shelf that has the operations of a state and a type."""
+    if state not in (None, State.COMPLETED):
+        return f"state:{state}"
+    return "all" if name is None else f"type:{name}"
 
 
 def _matches(found: Stored, query: Query) -> bool:
@@ -145,6 +148,7 @@ def _matches(found: Stored, query: Query) -> bool:
     return (
         query.state in (None, found.state)
         and query.type in (None, found.type)
+        and query.correlation_id in (None, found.correlation_id, found.id)
         and query.owner in (None, found.owner)
         and (query.since is None or found.created_at >= query.since)
         and (query.until is None or found.created_at < query.until)

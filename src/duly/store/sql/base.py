@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from duly.model.journal import Record
 from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored, stamp
+from duly.store.sql.census import SqlCensus
 from duly.store.sql.feed import SqlFeed
 from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
 from duly.store.sql.retention import SqlRetention
@@ -14,7 +15,7 @@ from duly.store.sql.script import Rows, Script, Statement, fetch
 T = TypeVar("T")
 
 
-class SqlStore(SqlFeed, SqlRetention):
+class SqlStore(SqlCensus, SqlFeed, SqlRetention):
     """A store with tables. Each dialect supplies its hot paths and a way to run scripts."""
 
     @abstractmethod

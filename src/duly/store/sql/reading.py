@@ -34,8 +34,11 @@ def search_statement(query: Query) -> Statement:
     """Walk the one table whose index gives the page in order, and look the rest up by ID."""
     source, conditions = "duly.operations o", ["true"]
     walked = "o"
-    if query.state is not None:
-        table = "duly.endings" if query.state.terminal else "duly.pending"
+    table = "duly.endings" if query.state and query.state.terminal else "duly.pending"
+    if query.state is not None and query.among is not None:
+        state = State(query.state).value
+        conditions.append(f"(SELECT state FROM {table} s WHERE s.id = o.id) = '{state}'")
+    elif query.state is not None:
         source, walked = f"{table} s JOIN duly.operations o ON o.id BETWEEN s.id AND s.id", "s"
         # Literal, since a planner matches a partial index against the statement's text.
         conditions.append(f"s.state = '{State(query.state).value}'")
@@ -45,7 +48,8 @@ def search_statement(query: Query) -> Statement:
     # An owner is the JSON [ID, tenant], and a quote within either of them is escaped.
     tenant = None if query.tenant is None else f",{json.dumps(query.tenant)}]"
     for condition, given in (
-        ("o.type = $", query.type),
+        ("o.id = ANY($)", None if query.among is None else list(query.among)),
+        ("o.type = $" if query.among is None else "o.type || '' = $", query.type),  # by no index
         ("o.created_at >= $", query.since),
         ("o.created_at < $", query.until),
         ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
@@ -57,8 +61,10 @@ def search_statement(query: Query) -> Statement:
         if given is not None:
             parameters.append(given)
             conditions.append(condition.replace("$", f"${len(parameters)}"))
-    # The few that run have an index by due time, and must not be sought by walking all IDs.
-    order = "CAST(s.id AS text)" if query.state is State.RUNNING else f"{walked}.id"
+    # Those that are named, and the few that run, must not be sought by walking all IDs.
+    order = f"{walked}.id"
+    if query.state is State.RUNNING or query.among is not None:
+        order = f"CAST({order} AS text)"
     page = (
         f"SELECT {walked}.id FROM {source} WHERE {' AND '.join(conditions)} "
         f"ORDER BY {order} DESC LIMIT {int(query.limit)}"

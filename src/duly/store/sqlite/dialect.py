@@ -77,6 +77,7 @@ def translate(
     sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
     sql = re.sub(r"::(?:bigint|int|text|boolean)\b(?:\[\])?", "", sql)
     sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
+    sql = sql.replace("NOT parked", "parked = 0").replace("strpos(", "instr(")
     if rows:
         values = ",".join([f"({','.join('?' * len(varying))})"] * rows)
         sql = f"WITH batch AS (SELECT * FROM (VALUES {values}) LIMIT ?)\n{sql}"

@@ -7,6 +7,7 @@ local BYTES, VALUE_SIZE, OUTCOME_SIZE = 19, 20, 21
 local heads, edited, edits = {}, {}, {}
 
 -- The hash `type:NAME` counts what waits at each rank, what is parked in a lane and what runs.
+-- The set `types` names those hashes.
 local counts = memo(function()
   return memo(function()
     return 0
@@ -109,8 +110,8 @@ local function write_heads()
   call_many('MSET', nil, written)
   for name, fields in pairs(counts) do
     for field, step in pairs(fields) do
-      if step ~= 0 then
-        call('HINCRBY', P .. 'type:' .. name, field, step)
+      if step ~= 0 and call('HINCRBY', P .. 'type:' .. name, field, step) == step then
+        call('SADD', P .. 'types', name)
       end
     end
   end

@@ -1,0 +1,205 @@
+"""What an operator looks at first: what waits, what has died and why, and what is scheduled."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import lru_cache
+
+from duly.audit import oversight
+from duly.engine.app import App
+from duly.engine.browsing import REACH, Page, browse
+from duly.engine.options import check_name
+from duly.engine.schedules import progress
+from duly.engine.settle import load_error
+from duly.engine.status import Summary, summarize
+from duly.model.caller import Caller
+from duly.model.errors import Forbidden, Misuse
+from duly.model.ids import parse_id
+from duly.model.states import State
+from duly.model.time import SECOND, to_datetime
+from duly.store.census import Depth, Letter
+from duly.store.port import Query, Store
+
+MAX_PAGE = 1000
+MAX_GROUPS = 200
+MAX_REPLAYS = 10_000
+MAX_SCHEDULES_SHOWN = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """A type's unfinished work. `due` is a part of `waiting`; if `capped`, both may be too low."""
+
+    type: str
+    queue: str
+    waiting: int
+    due: int
+    running: int
+    oldest_wait: float  # seconds since the earliest fell due, or 0
+    capped: bool
+    served: bool | None  # None where that cannot be told
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Dead letters with one cause and no replay. The last three fields are of the latest to die."""
+
+    type: str
+    code: str
+    count: int
+    newest: datetime
+    sample_id: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scheduled:
+    """A schedule. The store alone knows only the name, and up to when ticks have been deferred."""
+
+    name: str
+    done_until: datetime | None  # None until a worker has seen it
+    type: str | None = None
+    cron: str | None = None
+    zone: str | None = None
+    next_at: datetime | None = None
+
+
+async def backlog(app: App, caller: Caller, queues: Collection[str] | None = None) -> list[Backlog]:
+    """List the types that are declared or have unfinished work. `queues` are those of live nodes."""
+    store = await _whole_store(app, caller)
+    depths = {name: Depth(name, 0, 0, 0, 0, False) for name in app.operations}
+    depths |= {depth.type: depth for depth in await store.depths()}
+    rows = []
+    for name, waiting, due, running, wait, capped in depths.values():
+        declared = app.operations.get(name)
+        queue = declared.queue if declared else await _last_queue(store, name)
+        served = None if queues is None else queue in queues
+        if served and not (declared or running):
+            served = None  # a node tells its queues, and may not know this type either
+        rows.append(Backlog(name, queue, waiting, due, running, wait / SECOND, capped, served))
+    return sorted(rows, key=lambda row: (row.queue, row.type))
+
+
+async def operations(app: App, caller: Caller, query: Query) -> Page[Summary]:
+    """Return a page of the operations that match, within the caller's tenant if it has one."""
+    store = await _store(app, caller)
+    chain = query.correlation_id
+    query = replace(
+        query,
+        state=None if query.state is None else State(query.state),
+        type=None if query.type is None else check_name(query.type, "type"),
+        correlation_id=None if chain is None else parse_id(chain),
+        tenant=caller.tenant or query.tenant,
+        after=_place(query.after),
+        limit=_limit(query.limit),
+    )
+    found, after = await browse(store, [query])
+    return Page([summarize(stored) for stored in found], after)
+
+
+async def dead_letters(app: App, caller: Caller, after: str | None = None) -> Page[Group]:
+    """Group the newest 10,000 dead letters past `after` by cause, the largest group first."""
+    store = await _store(app, caller)
+    letters, after = await _unreplayed(store, caller, _place(after))
+    groups: dict[tuple[str, str], list[Letter]] = {}
+    for letter in letters:
+        cause = letter.type, _code(letter.cause)
+        if cause not in groups and len(groups) == MAX_GROUPS:
+            after = min(group[-1].id for group in groups.values())
+            break
+        groups.setdefault(cause, []).append(letter)
+    latest = {cause: max(group, key=lambda each: each.ended_at) for cause, group in groups.items()}
+    samples = await store.read([letter.id for letter in latest.values()])
+    found = []
+    for cause, letter in latest.items():
+        error = load_error(samples[letter.id].error) if letter.id in samples else None
+        newest, message = to_datetime(letter.ended_at), error.message if error else ""
+        found.append(Group(*cause, len(groups[cause]), newest, letter.id, message))
+    return Page(sorted(found, key=lambda group: -group.count), after)
+
+
+async def dead_letters_of(
+    app: App, caller: Caller, type: str, code: str, after: str | None = None, limit: int = 100
+) -> Page[Summary]:
+    """Return a page of one group."""
+    store = await _store(app, caller)
+    letters, after = await _unreplayed(store, caller, _place(after))
+    if len(ids := _of(letters, type, code)) > _limit(limit):
+        ids, after = ids[:limit], ids[limit - 1]
+    found = await store.read(ids)
+    return Page([summarize(found[key]) for key in ids if key in found], after)
+
+
+async def replay_group(app: App, caller: Caller, type: str, code: str) -> int:
+    """Replay up to 10,000 of a group, in the order of their admission, and return how many."""
+    store = await _store(app, caller)
+    ids: list[str] = []
+    after = None
+    while True:
+        letters, after = await _unreplayed(store, caller, after)
+        ids = [*ids, *_of(letters, type, code)][-MAX_REPLAYS:]
+        if after is None:
+            return await oversight.replay_each(app, caller, ids[::-1])
+
+
+async def schedules(app: App, caller: Caller) -> list[Scheduled]:
+    """List the app's schedules by name, and then others that the store knows: 500 at most."""
+    store = await _whole_store(app, caller)
+    now = await store.now() // SECOND
+    done = {name: to_datetime(at * SECOND) for name, at in (await progress(store)).items()}
+    _ = app.operations  # imports the modules that declare schedules
+    rows = [
+        Scheduled(
+            each.label,
+            done.pop(each.label, None),
+            each.operation.name,
+            each.cron.expression,
+            each.cron.zone.key,
+            to_datetime(each.cron.after(now) * SECOND),
+        )
+        for each in sorted(app.schedules, key=lambda each: each.label)[:MAX_SCHEDULES_SHOWN]
+    ]
+    return [*rows, *(Scheduled(*each) for each in done.items())][:MAX_SCHEDULES_SHOWN]
+
+
+async def _store(app: App, caller: Caller) -> Store:
+    caller.require("operator")
+    return (await app.session()).store
+
+
+async def _whole_store(app: App, caller: Caller) -> Store:
+    if caller.tenant is not None:
+        raise Forbidden("this covers every tenant; ask as an operator that has no tenant")
+    return await _store(app, caller)
+
+
+async def _last_queue(store: Store, name: str) -> str:
+    found = await store.read(await store.newest(name, None, 1))
+    return next((stored.queue for stored in found.values()), "")
+
+
+async def _unreplayed(store: Store, caller: Caller, after: str | None) -> Page[Letter]:
+    letters = await store.letters(after, REACH + 1)
+    after = letters[REACH - 1].id if len(letters) > REACH else None
+    own = {owner for owner in {letter.owner for letter in letters} if caller.oversees(owner)}
+    return Page([e for e in letters[:REACH] if e.owner in own and not e.replayed], after)
+
+
+def _of(letters: Sequence[Letter], name: str, code: str) -> list[str]:
+    return [letter.id for letter in letters if letter.type == name and _code(letter.cause) == code]
+
+
+@lru_cache(maxsize=1024)
+def _code(cause: str) -> str:
+    return str(json.loads(cause[:-1] + "}")["code"]) if cause else ""
+
+
+def _place(after: str | None) -> str | None:
+    return None if after is None else parse_id(after)
+
+
+def _limit(limit: int) -> int:
+    if not 1 <= limit <= MAX_PAGE:
+        raise Misuse(f"limit must be from 1 to {MAX_PAGE:,}; page with after")
+    return limit

@@ -1,0 +1,14 @@
+#!lua flags=no-writes
+-- needs: call shelves heads
+-- Reads dead letters in brief, with `false` for one that is gone.
+local ids, OWNER, found = given[1], 24, {}
+local replays = get_many('key:' .. given[2], ids)
+load_heads(ids)
+for i, id in ipairs(ids) do
+  local head = heads[id]
+  found[i] = head and {
+    id, head[TYPE], head[OWNER], sub(head[ERROR], 1, string.find(head[ERROR], ',"message":', 1, true) or 0),
+    head[ENDED], replays[i] and 1 or 0,
+  }
+end
+return answer(found)

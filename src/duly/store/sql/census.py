@@ -1,0 +1,65 @@
+"""Takes stock of a SQL store, from the indexes that claims and searches keep anyway."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from duly.model.states import State
+from duly.store.census import COUNTED, REPLAY_KEY, Depth, Letter, share
+from duly.store.sql.script import Rows, load
+
+SQL = load("duly.store.sql", "census.sql")
+_WAITING = SQL["waiting"].format(types=SQL["waiting types"])
+_LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
+
+class SqlCensus:
+    """The methods of `Census`."""
+
+    @abstractmethod
+    async def select(self, sql: str, *parameters: Any) -> Rows:
+        """Run one statement that only reads."""
+
+    @abstractmethod
+    async def select_many(self, sql: str, width: int, *parameters: Any) -> Rows:
+        """As `select`, for thousands of rows, in no set order."""
+
+    @abstractmethod
+    async def now(self) -> int:
+        """Read the store's clock."""
+
+    async def depths(self) -> list[Depth]:
+        most = share(len(await self.select(SQL["waiting types"])))
+        now = await self.now()
+        running = Counter({row[0]: row[1] for row in await self.select(SQL["running"], COUNTED)})
+        parked = Counter({row[0]: row[1] for row in await self.select(SQL["parked"], COUNTED)})
+        waiting, due, waits = parked.copy(), Counter[str](), Counter[str]()
+        capped = {name for each in (running, parked) if each.total() == COUNTED for name in each}
+        for name, earliest, ready, later in await self.select(_WAITING, now, most):
+            waiting[name] += ready + later
+            due[name] += ready
+            if ready:
+                waits[name] = max(waits[name], now - earliest)
+            if most in (ready, later):
+                capped.add(name)
+        return [
+            Depth(name, waiting[name], due[name], running[name], waits[name], name in capped)
+            for name in sorted(waiting + running)
+        ]
+
+    async def letters(self, after: str | None, limit: int) -> list[Letter]:
+        given = after or _LAST_ID, limit, State.DEAD_LETTERED.value, REPLAY_KEY
+        rows = await self.select_many(SQL["letters"], len(Letter._fields), *given)
+        return sorted(map(Letter._make, rows), reverse=True)
+
+    async def newest(self, by: State | str | None, after: str | None, limit: int) -> Sequence[str]:
+        given: list[object] = [after or _LAST_ID, limit]
+        if by is None:
+            name = "newest"
+        elif not isinstance(by, State):
+            name, given = "newest of type", [*given, by]
+        elif (name := f"newest {by}") not in SQL:
+            name, given = "newest of ending", [*given, by.value]
+        rows = await self.select_many(SQL[name], 1, *given)
+        return sorted((row[0] for row in rows), reverse=True)

@@ -1,0 +1,79 @@
+-- An index on (a, id) is walked by comparing rows. Given `a = $1`, PostgreSQL may think the value
+-- common, walk all IDs instead, and read the whole table for a rare one.
+
+-- name: waiting types
+WITH RECURSIVE types (name) AS (
+    SELECT (SELECT type FROM duly.pending WHERE state <> 'running' AND NOT parked
+            ORDER BY type LIMIT 1)
+    UNION ALL
+    SELECT (SELECT type FROM duly.pending WHERE state <> 'running' AND NOT parked AND type > name
+            ORDER BY type LIMIT 1)
+    FROM types WHERE name IS NOT NULL
+)
+SELECT name FROM types WHERE name IS NOT NULL
+
+-- name: waiting
+-- For each type and rank: the earliest due time, and how many are due and due later, up to $2.
+WITH ranks (place) AS (VALUES (0), (1), (2), (3), (4)), types (name) AS ({types})
+SELECT name,
+       (SELECT due FROM duly.pending
+        WHERE state <> 'running' AND NOT parked AND type = name AND rank = place
+        ORDER BY due LIMIT 1),
+       (SELECT count(*) FROM (
+            SELECT 1 FROM duly.pending
+            WHERE state <> 'running' AND NOT parked AND type = name AND rank = place AND due <= $1
+            ORDER BY due LIMIT $2) ready),
+       (SELECT count(*) FROM (
+            SELECT 1 FROM duly.pending
+            WHERE state <> 'running' AND NOT parked AND type = name AND rank = place AND due > $1
+            ORDER BY due LIMIT $2) later)
+FROM types, ranks
+
+-- name: running
+SELECT type, count(*) FROM (
+    SELECT type FROM duly.pending WHERE state = 'running' ORDER BY due LIMIT $1
+) some_rows GROUP BY type
+
+-- name: parked
+SELECT type, count(*) FROM (
+    SELECT type FROM duly.pending WHERE parked ORDER BY lane, turn LIMIT $1
+) some_rows GROUP BY type
+
+-- name: letters
+SELECT CAST(e.id AS text), o.type, o.owner,
+       coalesce(substr(e.error, 1, strpos(e.error, ',"message":')), ''), e.ended_at,
+       coalesce((SELECT 1 FROM duly.keys k WHERE k.digest = $4 || CAST(e.id AS text)), 0)
+FROM (
+    SELECT id, error, ended_at FROM duly.endings
+    WHERE state <> 'completed' AND state >= $3 AND (state, id) < ($3, $1)
+    ORDER BY state DESC, id DESC LIMIT $2
+) e
+LEFT JOIN duly.operations o ON o.id BETWEEN e.id AND e.id
+
+-- name: newest
+SELECT CAST(id AS text) FROM duly.operations s WHERE id < $1 ORDER BY s.id DESC LIMIT $2
+
+-- name: newest of type
+SELECT CAST(id AS text) FROM duly.operations s WHERE type >= $3 AND (type, id) < ($3, $1)
+ORDER BY type DESC, s.id DESC LIMIT $2
+
+-- name: newest accepted
+SELECT CAST(id AS text) FROM duly.pending s WHERE id < $1 ORDER BY s.id DESC LIMIT $2
+
+-- name: newest running
+SELECT CAST(id AS text) FROM (
+    SELECT id FROM duly.pending WHERE state = 'running' ORDER BY due LIMIT 1000000
+) s
+WHERE id < $1 ORDER BY s.id DESC LIMIT $2
+
+-- name: newest retry_scheduled
+SELECT CAST(id AS text) FROM duly.pending s WHERE state = 'retry_scheduled' AND id < $1
+ORDER BY s.id DESC LIMIT $2
+
+-- name: newest completed
+SELECT CAST(id AS text) FROM duly.endings s WHERE id < $1 ORDER BY s.id DESC LIMIT $2
+
+-- name: newest of ending
+SELECT CAST(id AS text) FROM duly.endings s
+WHERE state <> 'completed' AND state >= $3 AND (state, id) < ($3, $1)
+ORDER BY state DESC, s.id DESC LIMIT $2

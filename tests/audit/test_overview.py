@@ -1,0 +1,99 @@
+import pytest
+
+import duly
+from duly.audit import overview
+from duly.model.caller import LOCAL
+from duly.model.states import State
+from duly.store.port import Query
+from tests.engine.kit import Job
+from tests.store.driver import admit, claim, settle
+
+ACME = duly.Caller("ada", "acme", {"operator"})
+
+
+async def die(app, code, count=1, owner=LOCAL.owner):
+    store = (await app.session()).store
+    made = await admit(store, count, owner=owner)
+    for held in await claim(store):
+        error = f'{{"code":"{code}","message":"why"}}'
+        assert await settle(store, held, State.DEAD_LETTERED, error=error)
+    return made
+
+
+async def groups(app, caller=LOCAL):
+    return [(g.code, g.count) for g in (await overview.dead_letters(app, caller)).items]
+
+
+def declare(app, name, **options):
+    @app.operation(name, **options)
+    async def handler(value: Job) -> None:
+        pass
+
+    return handler
+
+
+async def test_the_backlog_says_which_types_a_live_node_serves(app):
+    await declare(app, "mail", queue="post").defer(Job())
+    declare(app, "idle")
+    await admit((await app.session()).store, 2, type="foreign")
+    rows = await overview.backlog(app, LOCAL, {"default"})
+    assert [(row.type, row.queue, row.due, row.served) for row in rows] == [
+        ("foreign", "default", 2, None),
+        ("idle", "default", 0, True),
+        ("mail", "post", 1, False),
+    ]
+
+
+async def test_a_replayed_group_leaves_the_list_and_is_audited(app):
+    timeouts = await die(app, "timeout", 3)
+    await die(app, "refused")
+    assert await groups(app) == [("timeout", 3), ("refused", 1)]
+    assert (await overview.dead_letters(app, LOCAL)).items[0].message == "why"
+    page, after = await overview.dead_letters_of(app, LOCAL, "job", "timeout", limit=2)
+    rest, end = await overview.dead_letters_of(app, LOCAL, "job", "timeout", after)
+    assert ([each.id for each in page + rest], end) == (timeouts[::-1], None)
+
+    assert await overview.replay_group(app, LOCAL, "job", "timeout") == 3
+    assert await overview.replay_group(app, LOCAL, "job", "timeout") == 0
+    assert await groups(app) == [("refused", 1)]
+    entries = await (await app.session()).store.audit_log()
+    assert [(e.actor, e.operation_id) for e in entries] == [("local", key) for key in timeouts]
+
+
+async def test_dead_letters_past_the_reach_are_on_the_next_page_and_replayed_too(app, monkeypatch):
+    monkeypatch.setattr(overview, "REACH", 3)
+    await die(app, "timeout", 5)
+    [first], after = await overview.dead_letters(app, LOCAL)
+    [second], end = await overview.dead_letters(app, LOCAL, after)
+    assert (first.count, second.count, end) == (3, 2, None)
+    assert await overview.replay_group(app, LOCAL, "job", "timeout") == 5
+
+
+async def test_an_operator_with_a_tenant_sees_and_replays_only_its_own(app):
+    [own] = await die(app, "timeout", owner=ACME.owner)
+    await die(app, "timeout", 2, owner=duly.Caller("bob", "other").owner)
+    assert await groups(app, ACME) == [("timeout", 1)]
+    for page in (
+        await overview.operations(app, ACME, Query(tenant="other")),
+        await overview.dead_letters_of(app, ACME, "job", "timeout"),
+    ):
+        assert [each.id for each in page.items] == [own]
+    assert await overview.replay_group(app, ACME, "job", "timeout") == 1
+    assert await groups(app) == [("timeout", 2)]
+    for totals in (overview.backlog, overview.schedules):
+        with pytest.raises(duly.Forbidden, match="every tenant"):
+            await totals(app, ACME)
+    with pytest.raises(duly.Forbidden, match="operator"):
+        await overview.dead_letters(app, duly.Caller("cy"))
+
+
+async def test_schedules_come_from_the_store_where_the_app_declares_none(app, store_url):
+    app.schedule(declare(app, "report"), Job(), cron="0 9 * * *", name="daily")
+    await app.schedules.step(await app.session())
+    [declared] = await overview.schedules(app, LOCAL)
+    assert (declared.type, declared.next_at.hour) == ("report", 9)
+    assert declared.done_until < declared.next_at
+    async with duly.App(store_url) as bare:
+        assert await overview.schedules(bare, LOCAL) == [
+            overview.Scheduled("daily", declared.done_until)
+        ]

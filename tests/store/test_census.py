@@ -1,0 +1,88 @@
+import json
+import random
+from dataclasses import replace
+
+from duly.engine import browsing
+from duly.model.states import State
+from duly.store import census
+from duly.store.port import Key, Query
+from tests.store.driver import HOUR, admit, claim, ids, read, settle, settlement, start
+
+
+async def test_depths_count_what_waits_is_due_and_runs_for_each_type(store, backend):
+    assert await store.depths() == []
+    assert await settle(store, await start(store))
+    assert await store.depths() == []
+
+    await start(store)
+    await admit(store, 2)
+    await admit(store, 3, type="later", delay=9 * HOUR)
+    await admit(store, 3, type="serial", lane="one")
+    await claim(store, served=["serial"])
+    await backend.advance(600)
+    await admit(store, priority=2)
+
+    job, later, serial = await store.depths()
+    assert job._replace(oldest_wait=0) == ("job", 3, 3, 1, 0, False)
+    assert HOUR / 6 <= job.oldest_wait < HOUR
+    assert later == ("later", 3, 0, 0, 0, False)
+    assert serial == ("serial", 2, 0, 1, 0, False)
+
+
+async def test_a_depth_is_exact_or_says_that_it_is_capped(store, monkeypatch):
+    monkeypatch.setattr(census, "COUNTED", 100)
+    await admit(store, 150)
+    await admit(store, 5, type="small")
+    job, small = await store.depths()
+    assert (job.due, job.capped) in [(150, False), (100, True)]
+    assert (small.due, small.capped) == (5, False)
+
+
+async def test_letters_have_their_cause_and_say_whether_they_were_replayed(store):
+    error = json.dumps({"code": 'é\0,"message":', "message": "long"}, separators=(",", ":"))
+    dead = []
+    for state in (State.DEAD_LETTERED, State.FAILED, State.CANCELLED, State.DEAD_LETTERED):
+        assert await settle(store, held := await start(store), state, error=error)
+        dead += [held.id] * (state is State.DEAD_LETTERED)
+    await admit(store, key=Key(census.REPLAY_KEY + dead[0], "", None))
+
+    new, old = await store.letters(None, 10)
+    assert [(e.id, e.replayed) for e in (old, new)] == [(dead[0], 1), (dead[1], 0)]
+    assert (new.type, new.owner) == ("job", "me")
+    assert new.cause + '"message":"long"}' == error
+    assert new.ended_at == (await read(store, new.id)).ended_at
+    assert await store.letters(None, 1) == [new]
+    assert await store.letters(new.id, 10) == [old]
+
+
+async def test_browsing_finds_what_a_search_does_however_short_its_reach(store, monkeypatch):
+    monkeypatch.setattr(browsing, "REACH", 7)
+    chance = random.Random(9)
+    for _ in range(20):
+        await admit(store, 3, type=chance.choice("aab"), value_view=chance.choice(["[1]", "[2]"]))
+    states = [state for state in State if state not in (State.ACCEPTED, State.RUNNING)]
+    held = await claim(store, 50, "ab")
+    await store.settle([settlement(each, chance.choice(states)) for each in held[5:]])
+
+    queries = [Query(s, t) for s in (None, *State) for t in (None, "b")]
+    for group in [[q] for q in queries] + [[Query(shows=["2"])], queries[2:8:2]]:
+        found, after = [], None
+        while True:
+            page, after = await browsing.browse(
+                store, [replace(query, limit=3, after=after) for query in group]
+            )
+            found += ids(page)
+            assert len(page) <= 3
+            if after is None:
+                break
+        expected = [each.id for query in group for each in await store.search(query)]
+        assert found == sorted(expected, reverse=True), group
+
+
+async def test_a_page_stops_at_its_reach_and_says_where(store, monkeypatch):
+    monkeypatch.setattr(browsing, "REACH", 7)
+    [rare] = await admit(store, type="rare", value_view="[1]")
+    rest = await admit(store, 20, value_view="[2]")
+    assert await browsing.browse(store, [Query(shows=["1"], limit=2)]) == ([], rest[-7])
+    page, after = await browsing.browse(store, [Query(State.ACCEPTED, "rare", limit=2)])
+    assert (ids(page), after) == ([rare], None)
