@@ -1,30 +1,36 @@
 """The list of operations, the page of one, and cancelling and replaying it."""
 
+from datetime import datetime
 from typing import Any
 
-from duly.audit import oversight
+from duly.audit import oversight, overview
 from duly.engine.status import Summary
-from duly.model.errors import NotFound, WrongState
-from duly.model.states import State
+from duly.model.errors import Misuse, NotFound, WrongState
+from duly.model.journal import Record
+from duly.model.states import Event, State
+from duly.store.port import Query
 from duly.web.console.page import ROWS, Action, Done, Form, Page, Section, given
 from duly.web.endpoint import Call
 
 _CHAIN = 50
+_TIMELINE = 200
 
 
 async def _list(call: Call) -> dict[str, Any]:
     asked = given(call)
-    found = await call.app.search(
-        state=asked.get("state"),
+    if (state := asked.get("state")) not in (None, *State):
+        raise Misuse(f"there is no such state; the states are {', '.join(State)}")
+    query = Query(
+        state=None if state is None else State(state),
         type=asked.get("type"),
         correlation_id=asked.get("chain"),
         after=asked.get("after"),
-        tenant=call.caller.tenant,
-        limit=ROWS + 1,
+        limit=ROWS,
     )
+    found, after = await overview.operations(call.app, call.caller, query)
     return {
-        "operations": found[:ROWS],
-        "after": found[ROWS - 1].id if len(found) > ROWS else None,
+        "operations": found,
+        "after": after,
         "states": list(State),
         "types": sorted(call.app.operations),
     }
@@ -41,15 +47,21 @@ async def _show(call: Call) -> dict[str, Any]:
         correlation_id=it.correlation_id, tenant=call.caller.tenant, limit=_CHAIN + 1
     )
     holds = await (await app.session()).store.holds([it.id])
+    failures = [r for r in it.journal if r.event in (Event.ATTEMPT_FAILED, Event.ATTEMPT_LOST)]
     return {
         "it": it,
-        "traceback": next(
-            (r.data.get("traceback") for r in reversed(it.journal) if "error" in r.data), None
-        ),
+        "traceback": failures[-1].data.get("traceback") if failures else None,
+        "timeline": [(record, _lead(record)) for record in it.journal[-_TIMELINE:]],
         "chain": _descent(chain[:_CHAIN]),
         "longer": len(chain) > _CHAIN,
         "hold": holds[0] if holds else None,
     }
+
+
+def _lead(record: Record) -> float:
+    """How many seconds after a record its operation was due, which is negative if it was late."""
+    due = record.data.get("due_at")
+    return (datetime.fromisoformat(due) - record.at).total_seconds() if due else 0
 
 
 def _descent(chain: list[Summary]) -> list[tuple[int, Summary]]:
