@@ -42,7 +42,8 @@ async def test_letters_have_their_cause_and_say_whether_they_were_replayed(store
     error = json.dumps({"code": 'é\0,"message":', "message": "long"}, separators=(",", ":"))
     dead = []
     for state in (State.DEAD_LETTERED, State.FAILED, State.CANCELLED, State.DEAD_LETTERED):
-        assert await settle(store, held := await start(store), state, error=error)
+        held = await start(store)
+        assert await settle(store, held, state, error=error)
         dead += [held.id] * (state is State.DEAD_LETTERED)
     await admit(store, key=Key(census.REPLAY_KEY + dead[0], "", None))
 

@@ -13,7 +13,7 @@ WITH RECURSIVE types (name) AS (
 SELECT name FROM types WHERE name IS NOT NULL
 
 -- name: waiting
--- For each type and rank: the earliest due time, and how many are due and due later, up to $2.
+-- For each type and rank: the earliest due time, and how many are due and due later, up to a cap.
 WITH ranks (place) AS (VALUES (0), (1), (2), (3), (4)), types (name) AS ({types})
 SELECT name,
        (SELECT due FROM duly.pending
