@@ -77,7 +77,11 @@ def show_payout(it: "Payout", as_json: bool) -> None:
 def parts(it: BaseModel) -> str:
     """Say what became of a loss."""
     amounts = {name.replace("_", " "): getattr(it, name) for name in _PARTS}
-    return ", ".join(f"{amount} {name}" for name, amount in amounts.items() if amount)
+    return ", ".join(
+        f"{amount} {name}" if amount > 0 else f"{-amount} no longer {name}"
+        for name, amount in amounts.items()
+        if amount
+    )
 
 
 def show_more(cursor: object) -> None:
