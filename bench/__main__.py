@@ -15,6 +15,7 @@ SUITES = (
     "actors",
     "replication",
     "seasons",
+    "console",
     "soak",
 )
 

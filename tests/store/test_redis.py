@@ -149,7 +149,7 @@ async def test_a_purge_leaves_only_tombstones_the_audit_log_and_counts(store, ba
     await store.purge_due(ALL_DUE, 10, "me")
     await store.purge_keys(10, "me")
     left = {key.split(":")[1] for key in names(backend, "*") if "audit" not in key}
-    assert left == {"meta", "tombstone", "type"}
+    assert left == {"meta", "tombstone", "type", "types"}
 
 
 async def test_prefixes_keep_stores_apart(server, own):
