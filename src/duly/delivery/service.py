@@ -27,12 +27,15 @@ from duly.engine import repair
 from duly.engine.admit import admit
 from duly.engine.app import App
 from duly.engine.repeats import first_request
+from duly.engine.session import Session
 from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller, load_caller
 from duly.model.errors import DeclarationError, WrongState
 from duly.model.keys import reference_digest
 from duly.model.states import MESSAGE_TYPE, State
 from duly.model.time import Duration, due_time, to_datetime, to_seconds
+from duly.store.port import Stored
+from duly.store.records import AuditEntry
 
 _SEND_SECONDS = 60  # for a sink that sets itself no limit
 _FAILED = frozenset({State.FAILED, State.DEAD_LETTERED})
@@ -130,6 +133,7 @@ class Delivery:
         stored = await find(session, id, reference, asker)
         if (state := await repair.cancel(session, stored.id, asker)) is not State.CANCELLED:
             raise _too_late(stored.id, state, "only a pending one can be cancelled")
+        await _audit(session, "cancelled", stored, asker)
         return await status(session, await repair.read(session, stored.id))
 
     async def reschedule(
@@ -155,8 +159,8 @@ class Delivery:
 
     async def redeliver(self, id: str, *, caller: Asker = None) -> Receipt:
         """Send a failed message now, as a new one that is linked to it. A repeat returns that one."""
-        session = await self.app.session()
-        stored = await find(session, id, None, as_caller(caller))
+        session, asker = await self.app.session(), as_caller(caller)
+        stored = await find(session, id, None, asker)
         if stored.state not in _FAILED:
             raise _too_late(stored.id, stored.state, "only a failed one can be redelivered")
         [admission] = await repair.replays(session, [stored], _FAILED)
@@ -166,6 +170,7 @@ class Delivery:
         [refusal] = await admit(session, [admission])
         made = first_request(self._operation, refusal).id if refusal else admission.id
         replayed = refusal is not None
+        await _audit(session, "redelivered", stored, asker, redelivery=made)
         at = to_datetime((await repair.read(session, made)).created_at)
         return Receipt(
             message_id=made, state=MessageState.PENDING, deliver_at=at, replayed=replayed
@@ -198,6 +203,12 @@ class Delivery:
     reschedule_sync = twin(reschedule)
     redeliver_sync = twin(redeliver)
     search_sync = twin(search)
+
+
+async def _audit(session: Session, what: str, stored: Stored, by: Caller, **data: str) -> None:
+    """Record what an operator does to another caller's message."""
+    if by.owner != stored.owner:
+        await session.store.audit([AuditEntry(f"message.{what}", by.id, stored.id, data)])
 
 
 def _too_late(message_id: str, state: State, rule: str) -> NotPending:

@@ -1,0 +1,34 @@
+"""The list of destinations, and deleting one."""
+
+from typing import Any
+
+from duly.delivery import Delivery
+from duly.web.console.features import feature
+from duly.web.console.page import Action, Done, Form, Page, Section
+from duly.web.endpoint import Call
+
+
+async def _list(call: Call) -> dict[str, Any]:
+    delivery = call.app.features.get(Delivery)
+    return {"destinations": delivery and await delivery.destinations.list(caller=call.caller)}
+
+
+async def _delete(call: Call, form: Form) -> Done:
+    destinations = feature(call, Delivery).destinations
+    gone = await destinations.delete(call.parameters["name"], caller=call.caller)
+    return Done(f"Deleted {gone.name}.")
+
+
+SECTION = Section(
+    "Destinations",
+    [
+        Page("/destinations", "destinations.html", _list),
+        Action(
+            "/destinations/{name}/delete",
+            "Delete destination",
+            "Delete {name}, with its secrets? Messages that wait for it fail when they fall due.",
+            _delete,
+            danger=True,
+        ),
+    ],
+)
