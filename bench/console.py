@@ -35,7 +35,7 @@ _RESHAPE = """
     DELETE FROM duly.journal WHERE operation_id > {waiting} AND sequence > 1;
     DELETE FROM duly.endings WHERE id > {waiting};
     UPDATE duly.endings SET state = 'dead_lettered', purged = 8,
-        error = '{{"code":"cause.' || ended_at / 1000 % 10 || '","message":"no answer"}}'
+        error = '{{"code":"cause.' || (ended_at / 1000 % 10) || '","message":"no answer"}}'
     WHERE id > {dead}
 """
 
@@ -59,7 +59,9 @@ def time_pages(name: str, url: str, runs: int) -> None:
     create = [*_DULY, "token", "create", "bench", "--role", "operator", "--store", url]
     token = subprocess.run(create, capture_output=True, text=True, check=True).stdout.strip()
     serve = [*_DULY, "serve", "bench.jobs:app", "--no-worker", "--port", "0", "--store", url]
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
         try:
             line = next(line for line in process.stdout if line.startswith("Serving on"))
             site = re.search(r"http://[\w.]+:\d+", line)[0]

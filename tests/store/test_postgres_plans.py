@@ -62,6 +62,10 @@ async def use_everything(store, turn):
         *({"state": state} for state in (State.RUNNING, State.RETRY_SCHEDULED)),
     ]:
         await store.search(Query(**query, limit=5))
+        await store.search(Query(**query, limit=5, among=ids(held)))
+    for by in (None, "job", "serial", *State):
+        await store.newest(by, None, 5)
+    await store.letters(None, 5)
 
 
 async def rows_read(backend, remaining):

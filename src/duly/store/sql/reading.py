@@ -49,7 +49,8 @@ def search_statement(query: Query) -> Statement:
     tenant = None if query.tenant is None else f",{json.dumps(query.tenant)}]"
     for condition, given in (
         ("o.id = ANY($)", None if query.among is None else list(query.among)),
-        ("o.type = $" if query.among is None else "o.type || '' = $", query.type),  # by no index
+        # Among named IDs, the type is tested in a form that no index can serve.
+        ("o.type = $" if query.among is None else "coalesce(o.type, '') = $", query.type),
         ("o.created_at >= $", query.since),
         ("o.created_at < $", query.until),
         ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
