@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import html
 import json
 import logging
 import os
@@ -28,6 +29,8 @@ from duly.rpc import delivery_pb2 as wire
 from duly.rpc.delivery_pb2_grpc import DeliveryStub
 from duly.seasons import Seasons
 from duly.web import asgi
+from duly.web.console.page import Page
+from duly.web.console.sections import SECTIONS
 from tests.delivery.cluster import Cluster, SaslFront
 from tests.delivery.receiver import Receiver
 from tests.support import leaky
@@ -180,7 +183,7 @@ class Scene:
         if answer.status_code != status:
             self.surprises.append(f"{request} answers {answer.status_code}: {answer.text}")
         self.check(f"the answer to {request}", f"{answer.text} {answer.headers.raw}", shows)
-        return answer.json() if answer.content else None
+        return answer.json() if "json" in answer.headers.get("content-type", "") else answer.text
 
 
 class SqliteFiles:
@@ -523,12 +526,31 @@ async def read_everything(scene, ids, status, code):
         "/api/v1/cluster",
         "/health",
         "/ready",
+        "/metrics",
     ):
         await scene.http(200, f"GET {path}")
     await asyncio.gather(
         scene.cli("inspect", ids[0], code=code),
         *(scene.cli(*words.split()) for words in ("list --json", "journal", "audit")),
     )
+
+
+async def read_console(scene, *paths):
+    """Follow every link from these pages on."""
+    left = [f"/console{path}" for path in paths]
+    seen = set(left)
+    while left:
+        text = await scene.http(200, f"GET {left.pop()}")
+        links = set(map(html.unescape, re.findall(r'<a [^>]*href="(/console[^"#]*)', text)))
+        left += links - seen
+        seen |= links
+
+
+async def drive_console(scene, dead, failed):
+    ours, wrong = {"Sec-Fetch-Site": "same-origin"}, (S["token"], f"{scene.token}x")
+    for status, token in [*((403, it) for it in wrong), (303, scene.token)]:
+        await scene.http(status, "POST /console/sign-in", data={"token": token}, headers=ours)
+    await read_console(scene, "", f"/operations/find?id={dead}", f"/messages/find?id={failed}")
 
 
 async def at_rest():
@@ -570,6 +592,7 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
             await until(at_rest, "all work to end and be observed")
             ids = [dead, *(it.id for it in await leaky.app.search(limit=1000) if it.id != dead)]
             await read_everything(scene, ids, 200, 0)
+            await drive_console(scene, dead, failed)
             await scene.cli("observer", "list")
             document = await scene.http(200, "GET /openapi.json")
             await worker.says('observer "broken" failed')
@@ -599,6 +622,7 @@ async def test_no_secret_leaks_and_nothing_purged_comes_back(scene, database, ca
             periods = ("--payloads", "--outcomes", "--journals", "--dead-letters")
             await scene.cli("purge", *(f"{period}=0" for period in periods), "--confirm")
             await read_everything(scene, ids, 410, 1)
+            await read_console(scene, "")
             await scene.http(410, f"GET /operations/{done}")
             await scene.http(410, "POST /pay", json=PAYMENT, headers={"Idempotency-Key": S["key"]})
             await scene.call(
@@ -701,6 +725,7 @@ async def test_no_season_shows_evidence_a_key_or_a_token(
             headers={"Authorization": f"Bearer {token}"},
         ) as scene.client:
             await drive_season_commands(scene, await drive_season_routes(scene), token)
+            await read_console(scene, "/seasons", "/seasons/reconciliation?season=s&run=yes")
             paths = (await scene.http(200, "GET /openapi.json"))["paths"]
         scene.check("the log", caplog.text)
         on_disk = b"".join(map(content, sqlite_backend.path.parent.glob("duly.db*")))
@@ -718,6 +743,8 @@ def conclude(scene, paths, *, of_seasons):
     names = command_names(typer.main.get_command(program))
     assert {name for name in names if name.startswith(SEASONS) == of_seasons} <= scene.commands
     assert paths
+    pages = [part.path for each in SECTIONS for part in each.parts if isinstance(part, Page)]
+    paths |= {f"/console{it}": ["get"] for it in pages if it.startswith("/seasons/") == of_seasons}
     for path, methods in paths.items():
         for method in methods:
             pattern = f"{method.upper()} {re.sub(r'{[^}]*}', '[^/]+', path)}"
