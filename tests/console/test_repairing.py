@@ -158,3 +158,15 @@ async def test_sign_in_hides_its_cookie_from_scripts_and_revocation_ends_it(app,
     assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Strict", "/console")
     await tokens.revoke(app, token.id)
     await expect(page.get_by_role("heading")).to_have_text("Sign in")
+
+
+async def test_form_on_another_page_cannot_act(bank, site, page, complaints):
+    handle = await bank.issue.defer(Invoice())
+    await page.set_content(
+        f'<form method="post" action="{site}/console/operations/{handle.id}/cancel">'
+        '<button name="confirmed" value="yes">Win a prize</button></form>'
+    )
+    await page.get_by_role("button").click()
+    await expect(page.get_by_role("alert")).to_contain_text("did not come from a page of the")
+    assert "403" in complaints.pop()
+    assert (await handle.status()).state == "accepted"

@@ -50,7 +50,7 @@ def check_origin(request: Request) -> None:
     if "sec-fetch-site" in headers:
         ours = headers["sec-fetch-site"] == "same-origin"
     else:  # browsers send that header only over HTTPS and to localhost
-        ours = headers.get("origin") in (f"{s}://{headers.get('host')}" for s in ("http", "https"))
+        ours = headers.get("origin") in [f"{s}://{headers.get('host')}" for s in ("http", "https")]
     if not ours:
         raise Forbidden("this did not come from a page of the console; open the console directly")
 

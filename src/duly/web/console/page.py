@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from duly.engine.app import App
 from duly.model.errors import Misuse
 from duly.web.endpoint import Call
 
@@ -65,7 +64,6 @@ class Section:
 
     title: str
     parts: Sequence[Part]
-    offered: Callable[[App], bool] = lambda app: True
 
 
 def given(call: Call) -> dict[str, str]:

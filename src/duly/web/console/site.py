@@ -94,7 +94,7 @@ class Console:
             back = None if posted else here(request)
             return RedirectResponse(link(request, "/sign-in", back=back), 303)
         for pattern, section, part in self._table:
-            fits = isinstance(part, Action) == posted and section.offered(self._app)
+            fits = isinstance(part, Action) == posted
             if fits and (found := pattern.match(path)):
                 call = Call(self._app, request, caller, found.groupdict(), self._stop)
                 if isinstance(part, Page):
@@ -150,7 +150,7 @@ class Console:
             query=dict(request.query_params),
             operator=operator,
             signed_in=door.SESSION in request.cookies,
-            menu=[each for each in SECTIONS if operator and each.offered(self._app)],
+            menu=SECTIONS,
             section=section,
             notice=unquote(request.cookies.get(_NOTICE, "")),
             version=_VERSION,
