@@ -30,7 +30,8 @@ async def _sift(store: Store, query: Query) -> Page[Stored]:
     wanted = query.limit + 1
     if query.correlation_id is not None:
         return _cut(await store.search(replace(query, limit=wanted)), query.limit, None)
-    indexes = [by for by in (query.state, query.type) if by is not None] or [None]
+    given: list[str | None] = [by for by in (query.state, query.type) if by is not None]
+    indexes = given or [None]
     for size in (wanted, max(wanted, REACH)):  # most pages are filled by the first few
         walks = [await store.newest(by, query.after, size) for by in indexes]
         # Each index has every match, so the best is the one that gets furthest back.
