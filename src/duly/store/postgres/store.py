@@ -22,8 +22,8 @@ from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
 from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
 from duly.store.sql.reading import SQL as SHARED
-from duly.store.sql.schema import check_version
 from duly.store.sql.script import Rows, Script, Statement, drive_async
+from duly.store.versions import check_version
 
 log = logging.getLogger("duly.store")
 

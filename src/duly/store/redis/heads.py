@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from duly.model.journal import Record
 from duly.model.states import State
+from duly.store.journal import to_record
 from duly.store.port import Stored
-from duly.store.sql.reading import to_record
 
 
 class Entry(NamedTuple):

@@ -14,7 +14,7 @@ from duly.store.redis.address import Address
 from duly.store.redis.errors import DRIVER_ERRORS, explain
 from duly.store.redis.pool import Pool
 from duly.store.redis.scripts import script
-from duly.store.sql.schema import check_version
+from duly.store.versions import check_version
 
 log = logging.getLogger("duly.store")
 

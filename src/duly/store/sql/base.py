@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from duly.model.journal import Record
+from duly.store.journal import to_record
 from duly.store.port import Admission, Document, Payloads, Query, Refusal, Settlement, Stored, stamp
 from duly.store.sql.census import SqlCensus
 from duly.store.sql.feed import SqlFeed
-from duly.store.sql.reading import SQL, search_statement, to_record, to_stored
+from duly.store.sql.reading import SQL, search_statement, to_stored
 from duly.store.sql.retention import SqlRetention
 from duly.store.sql.script import Rows, Script, Statement, fetch
 

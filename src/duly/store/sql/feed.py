@@ -10,7 +10,7 @@ from duly.model.errors import StoreError
 from duly.model.journal import Record
 from duly.model.states import Event
 from duly.store.feed import Fed, seal, unseal
-from duly.store.sql.reading import to_record
+from duly.store.journal import to_record
 from duly.store.sql.script import Rows, load
 
 SQL = load("duly.store.sql", "feed.sql")

@@ -4,9 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from duly.model.journal import Record, Subject
-from duly.model.states import Event, State
-from duly.model.time import rfc3339, to_datetime
+from duly.model.states import State
 from duly.store.port import Query, Stored
 from duly.store.sql.script import Statement, load
 
@@ -18,16 +16,6 @@ def to_stored(row: Sequence[Any]) -> Stored:
     fields = list(row)
     fields[8], fields[11] = bool(row[8]), State(row[11])
     return Stored(*fields)
-
-
-def to_record(row: Sequence[Any]) -> Record:
-    """Read a row of the `records` statement."""
-    event, sequence, at, attempt, due, text, operation_id, name, correlation_id, causation_id = row
-    data = json.loads(text) if text else {}
-    if due is not None:
-        data["due_at"] = rfc3339(to_datetime(due))
-    subject = Subject(operation_id, name, correlation_id or operation_id, causation_id)
-    return Record(Event(event), sequence, to_datetime(at), subject, attempt, data)
 
 
 def search_statement(query: Query) -> Statement:

@@ -16,7 +16,7 @@ from duly.store.port import Admission, Claim, Hint, Refusal, Served, Settlement,
 from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
 from duly.store.sql.reading import SQL as SHARED
-from duly.store.sql.schema import check_version, upgrade
+from duly.store.sql.schema import upgrade
 from duly.store.sql.script import Rows, Script, Statement, fetch, load
 from duly.store.sqlite.admit import admitting
 from duly.store.sqlite.bells import Bells
@@ -26,6 +26,7 @@ from duly.store.sqlite.dialect import SQL, defining, inserting, run
 from duly.store.sqlite.feed import following
 from duly.store.sqlite.settle import settling
 from duly.store.sqlite.thread import ConnectionThread
+from duly.store.versions import check_version
 
 T = TypeVar("T")
 
