@@ -1,8 +1,8 @@
 """The part of the store port that purges, and that bars purging."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -27,6 +27,10 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def counts(self) -> dict[str, int]:
+        """Return the counts that are not zero, by name."""
+        return {name: count for name, count in asdict(self).items() if count}
 
 
 class Swept(NamedTuple):
@@ -62,6 +66,26 @@ def due_parts(purged: int, ended_at: int, cutoffs: Cutoffs) -> Part:
 def tally(parts: Part, count: int = 1) -> Tally:
     """Count these parts of so many operations."""
     return Tally(*(count if part in parts else 0 for part in (*EVERYTHING, Part.DEAD_LETTER)))
+
+
+async def count_ended(cutoffs: Cutoffs, count: Callable[[int, int], Awaitable[int]]) -> Tally:
+    """Tally the due parts. `count(mask, latest)` counts the endings at a mask, up to a time."""
+    total = Tally()
+    for mask in MASKS:
+        for part in cutoffs.keys() & remaining(mask):
+            total += tally(part, await count(mask, cutoffs[part]))
+    return total
+
+
+async def find_due(
+    cutoffs: Cutoffs, limit: int, earliest: Callable[[int, int, int], Awaitable[list[str]]]
+) -> list[str]:
+    """Find operations with a due part. `earliest(mask, latest, most)` lists those at a mask."""
+    ids: list[str] = []
+    for mask in MASKS:
+        if len(ids) < limit and (parts := cutoffs.keys() & remaining(mask)):
+            ids += await earliest(mask, max(cutoffs[part] for part in parts), limit - len(ids))
+    return ids
 
 
 def without_message(error: str) -> str:

@@ -36,9 +36,4 @@ class RedisCensus(RedisReading):
 
     async def newest(self, by: State | str | None, after: str | None, limit: int) -> Sequence[str]:
         shelf = shelf_of(by, None) if isinstance(by, State) else shelf_of(None, by)
-        ids: list[str] = []
-        async for page in self._walk(shelf, after, limit, backward=True):
-            ids += page
-            if len(ids) >= limit:
-                break
-        return ids[:limit]
+        return await self._first(shelf, after, limit, backward=True)

@@ -123,6 +123,17 @@ class RedisReading:
                 if content is not None:
                     yield name, content, now
 
+    async def _first(
+        self, shelf: str, after: str | None, limit: int, *, backward: bool = False
+    ) -> list[str]:
+        """Return up to `limit` of the IDs on a shelf."""
+        ids: list[str] = []
+        async for page in self._walk(shelf, after, limit, backward=backward):
+            ids += page
+            if len(ids) >= limit:
+                break
+        return ids[:limit]
+
     async def _walk(
         self, shelf: str, after: str | None, size: int, *, backward: bool = False
     ) -> AsyncIterator[list[str]]:

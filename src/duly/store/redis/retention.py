@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cache
 from typing import TypedDict
 
@@ -13,13 +12,13 @@ from duly.store.records import AuditEntry, Tombstone
 from duly.store.redis.jobs import MOST_ITEMS
 from duly.store.redis.reading import RedisReading
 from duly.store.retention import (
-    MASKS,
     Cutoffs,
     Hold,
     Swept,
     Tally,
+    count_ended,
     due_parts,
-    remaining,
+    find_due,
     tally,
     without_message,
 )
@@ -40,9 +39,7 @@ class RedisRetention(RedisReading):
 
     async def count_due(self, cutoffs: Cutoffs) -> Tally:
         total = Tally(idempotency=await self._count("expiry", None))
-        for mask in MASKS:
-            for part in cutoffs.keys() & remaining(mask):
-                total += tally(part, await self._count(f"ended:{mask}", cutoffs[part]))
+        total += await count_ended(cutoffs, self._count_ended)
         async for ids in self._walk("holds", None, MOST_ITEMS):
             total += Tally(held=len(await self._orders(ids, cutoffs)))
         return total
@@ -50,13 +47,7 @@ class RedisRetention(RedisReading):
     async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
         swept = Swept()
         while (room := min(limit - swept.found, MOST_ITEMS)) > 0:
-            ids: list[str] = []
-            for mask in MASKS:
-                if len(ids) < room and (parts := cutoffs.keys() & remaining(mask)):
-                    latest = max(cutoffs[part] for part in parts)
-                    ids += await self._jobs.run(
-                        "earliest", f"ended:{mask}", latest, room - len(ids)
-                    )
+            ids = await find_due(cutoffs, room, self._earliest)
             swept = _sum(swept, await self.purge(ids, cutoffs, actor))
             if len(ids) < room:
                 break
@@ -102,16 +93,10 @@ class RedisRetention(RedisReading):
         self, after: str | None = None, limit: int = 100, operation_id: str | None = None
     ) -> list[AuditEntry]:
         shelf = "audit" if operation_id is None else f"audit:{operation_id}"
-        ids: list[str] = []
-        async for page in self._walk(shelf, after, limit):
-            ids += page
-            if len(ids) >= limit:
-                break
+        ids = await self._first(shelf, after, limit)
         return [
             AuditEntry(action, actor, subject, json.loads(data), name, to_datetime(at))
-            async for name, (action, actor, subject, data, at), _ in self._get(
-                "audit:", ids[:limit]
-            )
+            async for name, (action, actor, subject, data, at), _ in self._get("audit:", ids)
         ]
 
     async def tombstones(self, ids: Sequence[str]) -> dict[str, Tombstone]:
@@ -119,6 +104,13 @@ class RedisRetention(RedisReading):
             name: Tombstone(name, owner, kind, Part(parts), at, audit_id)
             async for name, (owner, kind, parts, at, audit_id), _ in self._get("tombstone:", ids)
         }
+
+    async def _count_ended(self, mask: int, latest: int) -> int:
+        return await self._count(f"ended:{mask}", latest)
+
+    async def _earliest(self, mask: int, latest: int, most: int) -> list[str]:
+        ids: list[str] = await self._jobs.run("earliest", f"ended:{mask}", latest, most)
+        return ids
 
     async def _count(self, shelf: str, latest: int | None) -> int:
         total, start = await self._jobs.run("count", shelf, None, latest, MOST_ITEMS)
@@ -144,7 +136,7 @@ class RedisRetention(RedisReading):
 
 @cache
 def _kinds(parts: Part) -> list[str]:
-    return [kind for kind, count in asdict(tally(parts)).items() if count]
+    return list(tally(parts).counts())
 
 
 def _sum(a: Swept, b: Swept) -> Swept:

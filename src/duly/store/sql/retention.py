@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from duly.model.retention import EVERYTHING, Part
 from duly.model.time import to_datetime
+from duly.store.census import REPLAY_KEY
 from duly.store.records import AuditEntry
 from duly.store.retention import (
-    MASKS,
     Cutoffs,
     Hold,
     Swept,
     Tally,
+    count_ended,
     due_parts,
-    remaining,
+    find_due,
     tally,
     without_message,
 )
@@ -23,7 +23,6 @@ from duly.store.sql.audit import SqlRecords, auditing
 from duly.store.sql.script import Rows, Script, Statement, load
 
 _SQL = load("duly.store.sql", "retention.sql")
-# What `endings.purged` can be. An ending with nothing left has no row.
 
 
 class SqlRetention(SqlRecords):
@@ -31,25 +30,14 @@ class SqlRetention(SqlRecords):
 
     async def count_due(self, cutoffs: Cutoffs) -> Tally:
         [(keys,)] = await self.select(_SQL["count expired keys"])
-        total = Tally(idempotency=keys)
-        for mask in MASKS:
-            for part in cutoffs.keys() & remaining(mask):
-                [(count,)] = await self.select(_SQL["count due"], mask, cutoffs[part])
-                total += tally(part, count)
+        total = Tally(idempotency=keys) + await count_ended(cutoffs, self._count_ended)
         for mask, ended_at in await self.select(_SQL["held endings"]):
             if ended_at is not None and (parts := due_parts(mask, ended_at, cutoffs)):
                 total += tally(parts, -1) + Tally(held=1)
         return total
 
     async def purge_due(self, cutoffs: Cutoffs, limit: int, actor: str) -> Swept:
-        ids: list[str] = []
-        for mask in MASKS:
-            if len(ids) < limit and (parts := cutoffs.keys() & remaining(mask)):
-                latest = max(cutoffs[part] for part in parts)
-                ids += (
-                    row[0] for row in await self.select(_SQL["due"], mask, latest, limit - len(ids))
-                )
-        return await self.purge(ids, cutoffs, actor)
+        return await self.purge(await find_due(cutoffs, limit, self._earliest), cutoffs, actor)
 
     async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
         return await self.transact(_purging(list(ids), cutoffs, actor)) if ids else Swept()
@@ -68,6 +56,13 @@ class SqlRetention(SqlRecords):
         where, given = ("", []) if ids is None else ("WHERE operation_id = ANY($1)", [list(ids)])
         rows = await self.select(f"{_SQL['holds']} {where} ORDER BY h.operation_id", *given)
         return [_to_hold(row) for row in rows]
+
+    async def _count_ended(self, mask: int, latest: int) -> int:
+        [(count,)] = await self.select(_SQL["count due"], mask, latest)
+        return int(count)
+
+    async def _earliest(self, mask: int, latest: int, most: int) -> list[str]:
+        return [row[0] for row in await self.select(_SQL["due"], mask, latest, most)]
 
 
 def _purging(ids: list[str], cutoffs: Cutoffs, actor: str) -> Script[Swept]:
@@ -97,7 +92,7 @@ def _removing(
 ) -> Script[None]:
     if Part.DEAD_LETTER in parts:
         parts |= EVERYTHING
-        yield _run("delete keys", [f"replay:{operation_id}" for operation_id in ids])
+        yield _run("delete keys", [REPLAY_KEY + operation_id for operation_id in ids])
     gone = Part(mask) | parts
     yield _run("leave tombstones", ids, int(gone), audit_id)
     if Part.OUTCOME in parts:
@@ -122,8 +117,7 @@ def _purging_keys(expired: Rows, actor: str) -> Script[Swept]:
 
 
 def _recording(total: Tally, actor: str) -> Script[str]:
-    counts = {name: count for name, count in asdict(total).items() if count}
-    entry = AuditEntry("purge", actor, None, counts)
+    entry = AuditEntry("purge", actor, None, total.counts())
     yield from auditing([entry])
     return entry.id
 
