@@ -99,6 +99,14 @@ async def listed(app: App) -> list[Token]:
     return sorted(found, key=lambda token: token.created_at)
 
 
+async def find(app: App, token_id: str) -> Token | None:
+    """Return the token with this ID, in whatever state, without reading any other."""
+    store = (await app.session()).store
+    if _ID.fullmatch(token_id) and (found := await store.documents(_KIND, token_id)):
+        return _read(found[0], await store.now())
+    return None
+
+
 async def revoke(app: App, token_id: str) -> Token:
     """Revoke the token with this ID. A repeat changes nothing."""
     store = (await app.session()).store

@@ -38,8 +38,8 @@ async def caller(app: App, secret: str) -> Caller | None:
     found = await store.documents(_KIND, parts[1])
     if not found or json.loads(found[0].body).get(_digest(secret), 0) <= await store.now():
         return None
-    active = (token for token in await tokens.listed(app) if token.state == "active")
-    return next((token.caller for token in active if token.id == parts[1]), None)
+    token = await tokens.find(app, parts[1])
+    return token.caller if token and token.state == "active" else None
 
 
 async def end(app: App, secret: str) -> None:
