@@ -55,9 +55,8 @@ class Batcher(Generic[Item, Answer]):
         self._waiting: deque[_Entry[Item, Answer]] = deque()
         self._pump: asyncio.Task[None] | None = None
         self._aside: set[asyncio.Task[None]] = set()
-        self._retrying = asyncio.Semaphore(
-            2
-        )  # so that waiting for locks never takes every connection
+        # So that waiting for locks never takes every connection.
+        self._retrying = asyncio.Semaphore(2)
 
     def submit(self, items: Sequence[Item], size: int) -> "asyncio.Future[list[Answer]]":
         """Queue items of about `size` bytes. Cancelling the future disturbs no other caller."""

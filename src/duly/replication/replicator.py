@@ -95,11 +95,8 @@ class Replicator:
 
         A slow reader skips to the latest, so nothing queues up.
         """
-        site, loop, stirred = (
-            await self._sites.current(),
-            asyncio.get_running_loop(),
-            asyncio.Event(),
-        )
+        site = await self._sites.current()
+        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
         stirred.set()
 
         def watcher() -> None:

@@ -37,9 +37,8 @@ class SqliteWire:
 
     def join(self) -> bool:
         if not self.driver.in_transaction:
-            mode = getattr(
-                self.driver, "autocommit", -1
-            )  # from Python 3.12; -1 defers to the level
+            # `autocommit` exists from Python 3.12, and -1 defers to the isolation level.
+            mode = getattr(self.driver, "autocommit", -1)
             if mode is True or (mode == -1 and self.driver.isolation_level is None):
                 return False
             self.execute(Statement("BEGIN"))  # sqlite3 would not, before a savepoint
