@@ -7,8 +7,9 @@ from starlette.responses import JSONResponse, Response
 from duly.audit import oversight
 from duly.model.route import Route
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import ID, describe, query_parameters, ref
+from duly.web.openapi import describe, query_parameters
 from duly.web.queries import Listing
+from duly.web.shapes import ID, ref
 
 
 class _Entries(Listing):

@@ -8,7 +8,8 @@ from duly.cluster import Cluster
 from duly.model.errors import StoreUnavailable
 from duly.model.route import Route
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import describe, ref
+from duly.web.openapi import describe
+from duly.web.shapes import ref
 
 READY_SECONDS = 2
 

@@ -22,10 +22,11 @@ from duly.model.route import Route
 from duly.web import keys
 from duly.web.binding import read_body, read_model
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import ID, any_sink, describe, describe_models, keyed, query_parameters
+from duly.web.openapi import any_sink, describe, describe_models, keyed, query_parameters
 from duly.web.problems import problem
 from duly.web.queries import Listing
 from duly.web.schemas import REF, Schema
+from duly.web.shapes import ID
 
 _Answer: TypeAlias = Callable[[Delivery, Call], Awaitable[Response]]
 

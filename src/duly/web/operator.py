@@ -10,8 +10,9 @@ from duly.model.route import Route
 from duly.model.states import State
 from duly.web import owner
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import ID, describe, query_parameters, ref
+from duly.web.openapi import describe, query_parameters
 from duly.web.queries import Listing
+from duly.web.shapes import ID, ref
 
 _PATH = "/api/v1/operations"
 

@@ -13,8 +13,9 @@ from duly.model.route import Route
 from duly.model.states import State
 from duly.web import waiting
 from duly.web.endpoint import Call, Endpoint
-from duly.web.openapi import ID, WAIT, describe, ref, status_schema
+from duly.web.openapi import describe
 from duly.web.schemas import Schemas
+from duly.web.shapes import ID, WAIT, ref, status_schema
 
 
 def endpoints(schemas: Schemas) -> list[Endpoint]:
