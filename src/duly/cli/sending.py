@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from duly.cli import sinks
+from duly.cli.files import read_file
 from duly.cli.loading import complete
 from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
 from duly.cli.terminal import say, show_json, show_table
@@ -235,7 +236,7 @@ def _payload(text: str | None, file: str | None) -> dict[str, Any]:
         return {"payload": _json_text("-" if text is None else text)}
     if text is not None:
         raise Misuse("give --payload or --payload-file, not both")
-    encoded = base64.b64encode(sinks.read_file(file, "--payload-file")).decode()
+    encoded = base64.b64encode(read_file(file, "--payload-file")).decode()
     return {"payload_base64": encoded}
 
 
@@ -243,7 +244,7 @@ def _json_text(given: str) -> object:
     from duly.delivery import payloads
 
     named = given == "-" or given.startswith("@")
-    text = sinks.read_file(given.removeprefix("@"), "--payload") if named else os.fsencode(given)
+    text = read_file(given.removeprefix("@"), "--payload") if named else os.fsencode(given)
     try:
         return payloads.as_written(text)
     except ValueError as error:
