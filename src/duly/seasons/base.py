@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from duly.engine.app import App
 from duly.engine.session import Session
 from duly.model.caller import Caller, as_caller
-from duly.model.errors import DulyError, Forbidden, InvalidValue, NotFound, Violation
+from duly.model.errors import DulyError, Forbidden, NotFound
 from duly.model.time import to_micros
+from duly.seasons.arguments import one_line
 from duly.seasons.providers.port import Provider
 from duly.seasons.rules import Rules
 from duly.store.links import require_sql
@@ -24,8 +25,6 @@ from duly.store.sql.script import Script, Statement, load
 Status: TypeAlias = Literal["provisional", "closing", "final", "corrected"]
 Who: TypeAlias = Caller | str | None
 
-MAX_NAME = 255
-MAX_REASON = 1000
 READERS = ("client", "scorer", "operator", "auditor")
 OVERSEERS = ("operator", "auditor")
 
@@ -129,14 +128,6 @@ def authorize(caller: Who, role: str | Sequence[str]) -> Caller:
     if who.tenant is not None and "client" not in held:
         raise Forbidden("seasons belong to no tenant; ask as a caller that has none")
     return who
-
-
-def one_line(text: str, name: str, most: int = MAX_NAME) -> str:
-    """Return the argument `name` if it is one line of text, and refuse it otherwise."""
-    if not (isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= most):
-        problem = Violation(name, "text", f"must be one line of 1 to {most:,} characters")
-        raise InvalidValue("the request", [problem])
-    return text
 
 
 class SeasonsBase:

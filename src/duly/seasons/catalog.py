@@ -9,6 +9,7 @@ from duly.engine.twins import twin
 from duly.model.errors import Misuse
 from duly.model.time import to_datetime
 from duly.seasons import base
+from duly.seasons.arguments import one_line
 from duly.seasons.base import (
     OVERSEERS,
     READERS,
@@ -20,7 +21,6 @@ from duly.seasons.base import (
     Who,
     authorize,
     locking,
-    one_line,
     reading_rules,
 )
 from duly.seasons.events import shards, tally

@@ -11,12 +11,11 @@ from pydantic import ValidationError
 
 from duly.engine.twins import twin
 from duly.model.errors import InvalidValue, ValueTooLarge, Violation
-from duly.seasons.base import MAX_REASON, Opened, SeasonsBase, Who
+from duly.seasons.arguments import MAX_REASON
+from duly.seasons.base import Opened, SeasonsBase, Who
 from duly.seasons.events.event import Event, Row, check_name
-from duly.seasons.events.storing import Problem, Receipt, misfit, storing
+from duly.seasons.events.storing import Problem, Receipt, storing
 from duly.seasons.ranking import scores
-
-__all__ = ["MAX_EVENTS", "MAX_ROWS", "Ingest", "Problem", "Receipt", "Validate", "misfit"]
 
 log = logging.getLogger("duly.seasons")
 

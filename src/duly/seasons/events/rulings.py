@@ -8,10 +8,9 @@ from typing import Any, Literal, TypeAlias, get_args
 from pydantic import BaseModel
 
 from duly.engine.twins import twin
-from duly.model.errors import InvalidValue, Violation
 from duly.model.time import to_datetime
+from duly.seasons.arguments import MAX_REASON, invalid, named, one_line
 from duly.seasons.base import (
-    MAX_REASON,
     OVERSEERS,
     Opened,
     Season,
@@ -20,10 +19,8 @@ from duly.seasons.base import (
     SeasonsBase,
     Who,
     locking,
-    one_line,
     reading_rules,
 )
-from duly.seasons.events.event import check_name
 from duly.seasons.events.tally import Window, verdict
 from duly.seasons.ranking import scores
 from duly.store.sql.script import Rows, Script, Statement, load
@@ -78,9 +75,9 @@ class Judging(SeasonsBase):
         """List the events that wait to be admitted or voided. `after` is the last `number` seen."""
         opened = await self._open(season, caller, OVERSEERS)
         if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
-            raise _invalid("limit", f"must be from 1 to {MAX_PAGE:,}")
+            raise invalid("limit", f"must be from 1 to {MAX_PAGE:,}")
         if type(after) is not int or not 0 <= after < 2**63:
-            raise _invalid("after", "must be the number of a held event")
+            raise invalid("after", "must be the number of a held event")
         window = Window.of(opened.rules)
         rows = await opened.store.select(SQL["undecided"], opened.season.id, after, *window, limit)
         return [_held(window, row) for row in rows]
@@ -92,7 +89,7 @@ class Judging(SeasonsBase):
         opened = await self._open(season, caller, "operator")
         ids = [event_ids] if isinstance(event_ids, str) else list(islice(event_ids, MAX_PAGE + 1))
         if not 1 <= len(ids) <= MAX_PAGE:
-            raise _invalid("event_ids", f"must name 1 to {MAX_PAGE:,} events")
+            raise invalid("event_ids", f"must name 1 to {MAX_PAGE:,} events")
         return await _rule_on_events(opened, "admit", ids, reason)
 
     async def void(self, season: str, event_id: str, reason: str, *, caller: Who = None) -> Ruling:
@@ -106,9 +103,9 @@ class Judging(SeasonsBase):
         """Set an account's fraud state: `pending` withholds its reward, `confirmed` unranks it."""
         opened = await self._open(season, caller, "operator")
         if state not in get_args(Flag):
-            raise _invalid("state", "must be pending, confirmed or cleared")
+            raise invalid("state", "must be pending, confirmed or cleared")
         reason = one_line(reason, "reason", MAX_REASON) if reason else ""
-        flagging = _flagging(opened, _name(account, "account"), state, reason)
+        flagging = _flagging(opened, named(account, "account"), state, reason)
         ruling = await opened.store.transact(flagging)
         await scores.keep_up(opened)
         return ruling
@@ -120,7 +117,7 @@ class Judging(SeasonsBase):
 
 
 async def _rule_on_events(opened: Opened, kind: str, ids: list[str], reason: str) -> list[Ruling]:
-    ids = list(dict.fromkeys(_name(each, "event_id") for each in ids))
+    ids = list(dict.fromkeys(named(each, "event_id") for each in ids))
     script = _ruling(opened, kind, ids, one_line(reason, "reason", MAX_REASON))
     made = await opened.store.transact(script)
     await scores.keep_up(opened)
@@ -188,14 +185,3 @@ def _held(window: Window, row: Sequence[Any]) -> HeldEvent:
         reason="late" if merely_late else hold,
         note=note,
     )
-
-
-def _name(text: str, field: str) -> str:
-    try:
-        return check_name(text if isinstance(text, str) else "")
-    except ValueError as error:
-        raise _invalid(field, str(error)) from None
-
-
-def _invalid(field: str, message: str) -> InvalidValue:
-    return InvalidValue("the request", [Violation(field, "invalid", message)])

@@ -19,10 +19,12 @@ from duly.seasons.base import Opened, Who
 from duly.seasons.bulk import in_bulk
 from duly.seasons.events import storing, tally
 from duly.seasons.events.event import Row
-from duly.seasons.events.ingest import Ingest, Receipt, misfit
+from duly.seasons.events.ingest import Ingest
+from duly.seasons.events.storing import Receipt, misfit
 from duly.seasons.files.cells import DateOrder
-from duly.seasons.files.reading import BadRow, Batch, EventFile
+from duly.seasons.files.reading import Batch, EventFile
 from duly.seasons.files.spool import Spool
+from duly.seasons.files.tables import BadRow
 from duly.seasons.ranking import scores
 
 T = TypeVar("T")

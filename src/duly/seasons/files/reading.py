@@ -30,8 +30,6 @@ from duly.seasons.files.cells import (
 from duly.seasons.files.tables import NOT_TEXT, BadRow, Page, pages, unreadable
 from duly.timing.cron import read_zone
 
-__all__ = ["BadRow", "Batch", "EventFile"]
-
 Misfit: TypeAlias = Callable[[Row], str | None]
 
 BATCH_ROWS = 10_000

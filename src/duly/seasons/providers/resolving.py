@@ -5,14 +5,12 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel
 
 from duly.engine.twins import twin
-from duly.model.errors import InvalidValue, Violation
+from duly.seasons.arguments import MAX_REASON, invalid, one_line
 from duly.seasons.base import (
-    MAX_REASON,
     SeasonNotFound,
     SeasonRefused,
     SeasonsBase,
     Who,
-    one_line,
 )
 from duly.seasons.providers.transfers import SQL, sending
 from duly.store.port import Hint
@@ -47,8 +45,7 @@ class Resolving(SeasonsBase):
         one_line(id, "id")
         one_line(reason, "reason", MAX_REASON)
         if verdict not in tuple(_STATES):
-            problem = Violation("verdict", "choice", f"must be one of {', '.join(_STATES)}")
-            raise InvalidValue("the request", [problem])
+            raise invalid("verdict", f"must be one of {', '.join(_STATES)}", "choice")
 
         def resolving() -> Script[Resolution]:
             rows = yield Statement(SQL["under review"], (id, season))

@@ -14,10 +14,8 @@ from duly.model.time import to_datetime
 from duly.seasons.base import Opened, Season, SeasonRefused, binding_to_provider, locking
 from duly.seasons.events import shards, tally
 from duly.seasons.ranking import sheets
-from duly.seasons.ranking.drafts import Draft as Draft
-from duly.seasons.ranking.drafts import Rulings as Rulings
-from duly.seasons.ranking.drafts import compute
-from duly.seasons.ranking.ranks import Line as Line
+from duly.seasons.ranking.drafts import Draft, Rulings, compute
+from duly.seasons.ranking.ranks import Line
 from duly.seasons.rules import Rules
 from duly.store.sql.script import Script, Statement, load
 

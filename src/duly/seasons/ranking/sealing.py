@@ -7,7 +7,8 @@ from duly.engine.session import Session
 from duly.engine.twins import twin
 from duly.model.caller import Caller
 from duly.model.time import SECOND, rfc3339, to_datetime
-from duly.seasons.base import MAX_REASON, Opened, SeasonRefused, SeasonsBase, Who, one_line
+from duly.seasons.arguments import MAX_REASON, one_line
+from duly.seasons.base import Opened, SeasonRefused, SeasonsBase, Who
 from duly.seasons.events import shards
 from duly.seasons.events.tally import Window
 from duly.seasons.ranking import cutoffs, scores

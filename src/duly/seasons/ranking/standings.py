@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from duly.engine.twins import twin
-from duly.model.errors import InvalidValue, Violation
+from duly.seasons.arguments import invalid
 from duly.seasons.base import (
     READERS,
     Opened,
@@ -82,11 +82,11 @@ class Ranking(SeasonsBase):
         """
         opened = await self._open(season, caller, READERS)
         if top is not None and (type(top) is not int or not 1 <= top <= MAX_TOP):
-            raise _invalid("top", f"must be from 1 to {MAX_TOP:,}; for more, page with after")
+            raise invalid("top", f"must be from 1 to {MAX_TOP:,}; for more, page with after")
         if around is None:
             return await _read(opened, lambda now, cutoff: _page(now, cutoff, after, top or PAGE))
         if after is not None:
-            raise _invalid("after", "cannot be given with around")
+            raise invalid("after", "cannot be given with around")
         sides = (NEIGHBOURS, NEIGHBOURS) if top is None else ((top - 1) // 2, top // 2)
         return await _read(opened, lambda now, cutoff: _around(now, cutoff, around, *sides))
 
@@ -155,7 +155,7 @@ def _start(opened: Opened, after: str) -> Start:
     try:
         cursor = _CURSOR.validate_json(urlsafe_b64decode(after), strict=True)
     except (ValueError, TypeError):
-        raise _invalid("after", "must be the `next` of the page before") from None
+        raise invalid("after", "must be the `next` of the page before") from None
     if cursor[:2] != _edition(opened):
         raise SeasonRefused(
             f"season {opened.season.name!r} was sealed or ranked anew since the page before; "
@@ -168,8 +168,4 @@ def _account(account: str) -> str:
     try:
         return check_name(account)
     except (ValueError, TypeError, AttributeError):
-        raise _invalid("account", "must be one line of 1 to 255 characters") from None
-
-
-def _invalid(name: str, message: str) -> InvalidValue:
-    return InvalidValue("the request", [Violation(name, "invalid", message)])
+        raise invalid("account", "must be one line of 1 to 255 characters") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pydantic import BaseModel
 
 from duly.engine.twins import twin
-from duly.model.errors import InvalidValue, Violation
+from duly.seasons.arguments import invalid
 from duly.seasons.base import OVERSEERS, Opened, SeasonRefused, SeasonsBase, Who
 from duly.seasons.providers.port import Provider, promises_of
 from duly.seasons.ranking import cutoffs
@@ -82,8 +82,7 @@ class Reconciling(SeasonsBase):
         """Check every reward three ways, and list up to `limit` mismatches. It changes nothing."""
         opened = await self._open(season, caller, OVERSEERS)
         if type(limit) is not int or not 0 <= limit <= MAX_FINDINGS:
-            problem = Violation("limit", "range", f"must be from 0 to {MAX_FINDINGS:,}")
-            raise InvalidValue("the request", [problem])
+            raise invalid("limit", f"must be from 0 to {MAX_FINDINGS:,}", "range")
         cutoff = await cutoffs.current(opened)
         if cutoff is None:
             raise SeasonRefused(f"{season!r} has no cutoff to reconcile with; seal it first")

@@ -2,7 +2,8 @@
 
 from duly.engine.twins import twin
 from duly.model.errors import Forbidden
-from duly.seasons.base import OVERSEERS, SeasonNotFound, Who, one_line
+from duly.seasons.arguments import one_line, whole
+from duly.seasons.base import OVERSEERS, SeasonNotFound, Who
 from duly.seasons.ranking import cutoffs
 from duly.seasons.ranking.cutoffs import Superseded
 from duly.seasons.rewards.booking import Booking
@@ -10,7 +11,6 @@ from duly.seasons.rewards.changes import Step
 from duly.seasons.rewards.ledger import SQL
 from duly.seasons.rewards.money import Approval, Awaiting, Waiting
 from duly.seasons.rewards.paying import Paying
-from duly.seasons.rewards.summary import whole
 from duly.seasons.rewards.terms import first_payout, terms_of
 from duly.store.sql.script import Script, Statement
 

@@ -6,9 +6,11 @@ from typing import Any
 from duly.engine.operation import Operation
 from duly.engine.twins import twin
 from duly.model.errors import Misuse
-from duly.seasons.base import MAX_REASON, Opened, SeasonRefused, SeasonsBase, Who, one_line
+from duly.seasons.arguments import MAX_REASON, one_line
+from duly.seasons.base import Opened, SeasonRefused, SeasonsBase, Who
 from duly.seasons.ranking import cutoffs
-from duly.seasons.ranking.cutoffs import Cutoff, Draft, Superseded
+from duly.seasons.ranking.cutoffs import Cutoff, Superseded
+from duly.seasons.ranking.drafts import Draft
 from duly.seasons.rewards.booking import Booking
 from duly.seasons.rewards.changes import NOTHING, Earnings, Step, Terms
 from duly.seasons.rewards.ledger import SQL

@@ -4,19 +4,11 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 
-from duly.model.errors import InvalidValue, Violation
+from duly.seasons.arguments import whole
 from duly.seasons.rewards.changes import Step
 from duly.seasons.rewards.money import Payout
 
 MAX_LISTED = 1_000_000
-
-
-def whole(number: int, name: str, least: int, most: int) -> int:
-    """Return the argument `name` if it is a whole number within the limits."""
-    if type(number) is not int or not least <= number <= most:
-        problem = Violation(name, "range", f"must be a whole number from {least} to {most:,}")
-        raise InvalidValue("the request", [problem])
-    return number
 
 
 class Summary:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from duly.seasons.base import Opened, Season, SeasonRefused
 from duly.seasons.events import tally
 from duly.seasons.ranking import cutoffs
-from duly.seasons.ranking.cutoffs import Cutoff, Draft
+from duly.seasons.ranking.cutoffs import Cutoff
+from duly.seasons.ranking.drafts import Draft
 from duly.seasons.ranking.scoring import Tally, fold, sort_key
 from duly.seasons.rewards.changes import Earnings, Terms
 from duly.seasons.rewards.ledger import SQL

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any
 
-from pydantic_core import PydanticCustomError
-
 from duly.engine.twins import twin
-from duly.model.errors import Forbidden, InvalidValue, KeyConflict, Violation
+from duly.model.errors import Forbidden, KeyConflict
 from duly.model.time import to_datetime
-from duly.seasons.base import OVERSEERS, SeasonRefused, SeasonsBase, Who, authorize, one_line
-from duly.seasons.events.event import MAX_TIME, check_name
+from duly.seasons.arguments import invalid, named, one_line, whole
+from duly.seasons.base import OVERSEERS, SeasonRefused, SeasonsBase, Who, authorize
+from duly.seasons.events.event import MAX_TIME
 from duly.seasons.rewards.ledger import SQL, WALLET, Ledger
 from duly.seasons.rewards.money import Adjustment, Entry, Spent, Wallet, entitlement_id
 from duly.seasons.rewards.positions import moved_by
 from duly.seasons.rewards.recovery import Split, settled
-from duly.seasons.rewards.summary import whole
 from duly.store.records import AuditEntry
 from duly.store.sql.audit import auditing
 from duly.store.sql.base import SqlStore
@@ -51,7 +49,7 @@ class Wallets(SeasonsBase):
         oversees = who.tenant is None and any(role in who.roles for role in OVERSEERS)
         if who.id != account and not oversees:
             raise Forbidden("a client reads only its own wallet; ask as an operator")
-        _name(account, "account")
+        named(account, "account", code="name")
         start, size = _place(after), whole(limit, "limit", 1, MAX_ENTRIES)
         if (store := await self._store()) is None:
             return Wallet(account=account, balances={})
@@ -77,8 +75,8 @@ class Wallets(SeasonsBase):
         Raises `Overdraft` if it holds too little, and `KeyConflict` if the key spent something else.
         """
         who = authorize(caller, "operator")
-        _name(account, "account")
-        _name(reward, "reward")
+        named(account, "account", code="name")
+        named(reward, "reward", code="name")
         whole(amount, "amount", 1, MAX_SPEND)
         key = sha256(one_line(key, "key").encode()).hexdigest()
         if (store := await self._store()) is None:
@@ -158,18 +156,10 @@ def _entry(row: Sequence[Any]) -> Entry:
     )
 
 
-def _name(text: str, field: str) -> None:
-    try:
-        check_name(text if isinstance(text, str) else "")
-    except PydanticCustomError as error:
-        raise InvalidValue("the request", [Violation(field, "name", str(error))]) from None
-
-
 def _place(after: str | None) -> tuple[int, int, str]:
     if after is None:
         return MAX_TIME, 0, ""
     if not (found := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18}):(.+)", after)):
-        problem = Violation("after", "cursor", "must be the `next` of an earlier page")
-        raise InvalidValue("the request", [problem])
-    _name(found[3], "after")
+        raise invalid("after", "must be the `next` of an earlier page", "cursor")
+    named(found[3], "after", code="name")
     return int(found[1]), int(found[2]), found[3]
