@@ -3,11 +3,12 @@
 import asyncio
 
 import pytest
+from opentelemetry import trace
 
 import duly
 from duly.model.errors import Forbidden, InvalidValue, NotFound
 from duly.model.retry import Retry
-from duly.seasons import SeasonRefused, Seasons
+from duly.seasons import Adjustment, SeasonRefused, Seasons
 from duly.seasons.providers import transfers
 from duly.seasons.rewards.money import entitlement_id
 from duly.testing import FakeProvider
@@ -190,3 +191,24 @@ async def test_a_season_paid_to_a_provider_is_not_paid_to_the_wallet(store_url, 
     async with duly.App(store_url) as bare:
         with pytest.raises(SeasonRefused, match="provider"):
             await Seasons(bare).pay("s", confirm=True)
+
+
+async def test_transfers_and_adjustments_continue_the_trace_of_their_request(app, travel):
+    seen = []
+
+    class Watched(FakeProvider):
+        async def grant(self, transfer):
+            seen.append(trace.get_current_span().get_span_context().trace_id)
+
+    @app.operation("told", deferred=True)
+    async def told(value: Adjustment) -> None:
+        seen.append(trace.get_current_span().get_span_context().trace_id)
+
+    seasons = Seasons(app, provider=Watched(), on_adjustment=told)
+    with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(7, 1, is_remote=True))):
+        await pay(seasons, travel)
+    await work(app)
+    with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(8, 1, is_remote=True))):
+        await ban(seasons, "ada")
+    await work(app)
+    assert seen == [7, 8]

@@ -7,6 +7,7 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from duly.engine import traces
 from duly.engine.app import App
 from duly.engine.session import Session
 from duly.model.caller import Caller, as_caller
@@ -82,6 +83,7 @@ class Opened:
     rules: Rules
     caller: Caller
     has_provider: bool
+    trace: str | None  # the request's, which a script on SQLite's own thread cannot see
 
     async def rules_at(self, version: int) -> Rules:
         """The season's rules of that version."""
@@ -157,9 +159,8 @@ class SeasonsBase:
             )
         season = Season(*rows[0])
         rules = await _rules(store, season.id, season.rule_version)
-        return Opened(
-            await self.app.session(), store, season, rules, who, self._provider is not None
-        )
+        session, has_provider = await self.app.session(), self._provider is not None
+        return Opened(session, store, season, rules, who, has_provider, traces.current())
 
 
 async def _rules(store: SqlStore, season: int, version: int) -> Rules:

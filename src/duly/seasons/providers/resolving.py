@@ -58,7 +58,7 @@ class Resolving(SeasonsBase):
             note = f"resolved by {opened.caller.id}: {reason}"
             yield Statement(SQL["resolve"], (id, state, moved, note))
             if verdict == "resend":
-                yield from sending(opened.session, [id])
+                yield from sending(opened, [id])
             yield from opened.auditing("resolve", id=id, verdict=verdict, reason=reason, was=why)
             return Resolution(id=id, account=account, reward=reward, amount=amount, state=state)
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from duly.engine.app import App
-from duly.engine.session import Session
 from duly.model.caller import LOCAL
 from duly.model.ids import new_id
 from duly.model.retry import Retry
 from duly.model.signals import Fail, RetryAfter
+from duly.seasons.base import Opened
 from duly.seasons.providers.next_step import Review, Situation, Step, next_step
 from duly.seasons.providers.port import (
     MAX_TIMEOUT,
@@ -41,7 +41,7 @@ class Order(BaseModel):
     key: str
 
 
-def sending(session: Session, ids: Sequence[str]) -> Script[None]:
+def sending(opened: Opened, ids: Sequence[str]) -> Script[None]:
     """Admit the operation for each transfer, within the transaction that records them."""
     values = [Order(key=key).model_dump_json() for key in ids]
     admissions = [
@@ -49,7 +49,9 @@ def sending(session: Session, ids: Sequence[str]) -> Script[None]:
         for value in values
     ]
     if admissions:
-        yield from require_sql(session.store, "a season").admitting(admissions)
+        yield from opened.store.admitting(
+            [each._replace(trace=opened.trace) for each in admissions]
+        )
 
 
 class Carrier:

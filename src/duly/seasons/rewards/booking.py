@@ -93,8 +93,8 @@ class Booking:
         yield from store.inserting("duly.season_adjustments", _ADJUSTMENTS, rows)
         if made and (told := self.on_adjustment):
             texts = (told.values.encode(adjustment) for adjustment, _ in made)
-            caller = self.opened.caller
-            yield from store.admitting([prepare(told, t, caller, store.hash_key) for t in texts])
+            news = (prepare(told, text, self.opened.caller, store.hash_key) for text in texts)
+            yield from store.admitting([each._replace(trace=self.opened.trace) for each in news])
 
     def _adjustment(self, step: Step, plan: Plan, now: int) -> Adjustment:
         season, cutoff = self.terms.season, self.history[-1]
@@ -165,4 +165,4 @@ class Booking:
         ]
         if rows:
             yield from self.opened.store.inserting("duly.season_transfers", _TRANSFERS, rows)
-            yield from transfers.sending(self.opened.session, [row[3] for row in rows])
+            yield from transfers.sending(self.opened, [row[3] for row in rows])
