@@ -12,6 +12,7 @@ from duly.audit import oversight, tokens
 from duly.audit.holds import list_holds
 from duly.cluster import Cluster
 from duly.model.caller import LOCAL
+from tests.engine.kit import Job, drain, raiser
 
 HOSTILE = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}{id}"
 
@@ -84,6 +85,17 @@ async def test_overview_replays_a_cause_and_says_when_no_worker_serves_it(app, b
     assert await recorded(app) == [("operation.replayed", "local")] * 3
 
 
+async def test_overview_names_what_is_retrying_and_tells_exceptions_apart(app, bank, page):
+    await bank.dead(2)
+    bank.error = KeyError("vat")
+    await bank.dead()
+    await raiser(app, OSError("no route"), retry=duly.Retry(delay=3600)).defer(Job())
+    await drain(app)
+    await page.goto("/console")
+    for words in ("raise is failing", "OSError: no route", "2 dead letters", "KeyError: 'vat'"):
+        await expect(page.locator(".alerts")).to_contain_text(words)
+
+
 async def test_keyboard_finds_and_cancels_and_going_back_changes_nothing(bank, page, confirm):
     handle = await bank.issue.defer(Invoice())
     await page.goto("/console/holds")
@@ -131,7 +143,7 @@ async def test_hostile_text_stays_text_on_every_page_of_a_phone(app, bank, page,
         "/operations",
         f"/operations/{letter.id}",
         "/dead-letters",
-        "/dead-letters/cause?type=invoice.issue&code=attempt.exception",
+        "/dead-letters/cause?type=invoice.issue&code=attempt.exception:RuntimeError",
         f"/dead-letters/cause?type={HOSTILE}&code={HOSTILE}",
         "/holds",
     ):

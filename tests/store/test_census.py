@@ -50,7 +50,7 @@ async def test_letters_have_their_cause_and_say_whether_they_were_replayed(store
     new, old = await store.letters(None, 10)
     assert [(e.id, e.replayed) for e in (old, new)] == [(dead[0], 1), (dead[1], 0)]
     assert (new.type, new.owner) == ("job", "me")
-    assert new.cause + '"message":"long"}' == error
+    assert new.cause == error
     assert new.ended_at == (await read(store, new.id)).ended_at
     assert await store.letters(None, 1) == [new]
     assert await store.letters(new.id, 10) == [old]

@@ -1,6 +1,7 @@
 """What an operator looks at first: what waits, what has died and why, and what is scheduled."""
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -22,6 +23,7 @@ from duly.store.census import Depth, Letter
 from duly.store.port import Query, Store
 
 MAX_PAGE = 1000
+RETRIES_SEEN = 200
 MAX_GROUPS = 200
 MAX_REPLAYS = 10_000
 MAX_SCHEDULES_SHOWN = 500
@@ -96,6 +98,16 @@ async def operations(app: App, caller: Caller, query: Query) -> Page[Summary]:
     )
     found, after = await browse(store, [query])
     return Page([summarize(stored) for stored in found], after)
+
+
+async def retrying(app: App, caller: Caller) -> list[list[Summary]]:
+    """Group by type those of the newest 200 retries that follow an error, the largest group first."""
+    found, _ = await operations(app, caller, Query(State.RETRY_SCHEDULED, limit=RETRIES_SEEN))
+    groups: dict[str, list[Summary]] = {}
+    for each in found:
+        if each.error and each.error.code != "attempt.retry_after":
+            groups.setdefault(each.type, []).append(each)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 async def dead_letters(app: App, caller: Caller, after: str | None = None) -> Page[Group]:
@@ -192,7 +204,11 @@ def _of(letters: Sequence[Letter], name: str, code: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _code(cause: str) -> str:
-    return str(json.loads(cause[:-1] + "}")["code"]) if cause else ""
+    """All exceptions have one code, so their class is added to it."""
+    head, _, message = cause.partition(',"message":"')
+    code = str(json.loads(head + "}")["code"]) if message else ""
+    kind = re.match(r"[\w.]+", message) if code == "attempt.exception" else None
+    return f"{code}:{kind[0]}" if kind else code
 
 
 def _place(after: str | None) -> str | None:

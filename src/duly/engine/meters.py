@@ -17,7 +17,10 @@ from duly.model.time import SECOND
 from duly.store.port import Admission, Contended, Refusal, Settlement
 
 # The upper ends of every histogram's buckets, in seconds. One more bucket takes the rest.
-BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
+BOUNDS = (
+    *(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
+    *(10, 20, 30, 60, 150, 300, 600, 1200, 2400, 3600),
+)
 MAX_TYPES = 1000
 OTHER = "(other)"  # stands for each type past `MAX_TYPES`, and is no type's name
 STORE_CALLS = ("admit", "claim", "settle", "renew")

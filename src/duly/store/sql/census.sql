@@ -41,7 +41,7 @@ SELECT type, count(*) FROM (
 
 -- name: letters
 SELECT CAST(e.id AS text), o.type, o.owner,
-       coalesce(substr(e.error, 1, strpos(e.error, ',"message":')), ''), e.ended_at,
+       coalesce(substr(e.error, 1, strpos(e.error, ',"message":') + 99), ''), e.ended_at,
        coalesce((SELECT 1 FROM duly.keys k WHERE k.digest = $4 || CAST(e.id AS text)), 0)
 FROM (
     SELECT id, error, ended_at FROM duly.endings

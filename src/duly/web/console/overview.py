@@ -15,6 +15,7 @@ async def _read(call: Call) -> dict[str, Any]:
     app, caller = call.app, call.caller
     shown: dict[str, Any] = {
         "causes": await overview.dead_letters(app, caller),
+        "retrying": await overview.retrying(app, caller),
         "unserved": [],
         "late": [],
         "degraded": None,

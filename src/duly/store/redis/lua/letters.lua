@@ -7,7 +7,7 @@ load_heads(ids)
 for i, id in ipairs(ids) do
   local head = heads[id]
   found[i] = head and {
-    id, head[TYPE], head[OWNER], sub(head[ERROR], 1, string.find(head[ERROR], ',"message":', 1, true) or 0),
+    id, head[TYPE], head[OWNER], sub(head[ERROR], 1, (string.find(head[ERROR], ',"message":', 1, true) or 0) + 99),
     head[ENDED], replays[i] and 1 or 0,
   }
 end
