@@ -29,6 +29,6 @@ def read_file(name: str, flag: str) -> bytes:
     except OSError as error:
         raise Misuse(f"the file of {flag} cannot be read: {error.strerror}") from None
     if len(raw) > MAX_BYTES:
-        problem = "it is over 1 MiB, more than can be used; keep large data elsewhere and pass a pointer"
+        problem = "it is too large; a payload may be 256 KiB, and any other file 1 MiB"
         raise ValueTooLarge(flag, [Violation("", "too_large", problem)])
     return raw
