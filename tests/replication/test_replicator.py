@@ -123,6 +123,7 @@ async def test_a_read_and_a_repeated_write_make_up_for_lost_deltas(make, monkeyp
     await a.update("t", ORSet, lambda s: s.add("y"))
     async with Cluster(app).node(name="a"):
         await sees(b, "a")
+        await sees(a, "b")
         assert await members(b) == set()
         assert await members(b, consistency="majority", timeout=PATIENCE) == {"x"}
         await a.update("t", ORSet, lambda s: None, **ALL)

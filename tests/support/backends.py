@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+import time
 from contextlib import closing, contextmanager, suppress
 
 import psycopg
@@ -68,7 +69,7 @@ class PostgresBackend:
         self.sql(definition.replace(body, f"{body.rstrip().rstrip(';')} + {self._offset}"))
 
     @contextmanager
-    def unavailable(self):
+    def unavailable(self, on_blocked=lambda: None):
         """Nobody can write to the store within the block."""
         tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = %s", self.schema)
         lock = f"LOCK {', '.join(f'{self.schema}.{name}' for (name,) in tables)} IN EXCLUSIVE MODE"
@@ -79,12 +80,19 @@ class PostgresBackend:
                     connection.execute(f"SET LOCAL lock_timeout = 100; {lock}")
                     break
                 connection.rollback()
+                on_blocked()
             yield
 
     def freeze(self, process):
         """Stop a process, and wait for the writes that it had sent."""
+
+        def freeze_again():  # it stopped while it prepared a statement, which keeps a table lock
+            process.thaw()
+            time.sleep(0.02)
+            process.freeze()
+
         process.freeze()
-        with self.unavailable():
+        with self.unavailable(freeze_again):
             pass
 
     def drop(self):

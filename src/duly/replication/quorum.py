@@ -98,5 +98,5 @@ class Quorum:
         stands = "the write stands here and will spread, so do not repeat it; " if write else ""
         return (
             f'"{consistency}" was not reached within {timeout:g} s: {cause}; {stands}'
-            "see `duly cluster status`, or allow a longer timeout"
+            "see `duly cluster`, or allow a longer timeout"
         )
