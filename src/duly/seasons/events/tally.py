@@ -91,20 +91,24 @@ def counting(rules: Rules, ruled: Rulings, events: Rows) -> Rows:
     ]
 
 
-async def pages(
-    store: SqlStore,
-    season: int,
-    through: int,
-    accounts: Collection[str] | None = None,
-    sql: str = SQL["events"],
+def pages(
+    store: SqlStore, season: int, through: int, accounts: Collection[str] | None = None
 ) -> AsyncIterator[Rows]:
     """Yield rows of ID, account, score, both times, hold and number, of all accounts or of some."""
-    if accounts is not None:
-        for after in range(0, through, _SEARCHED_PAGE):
-            span = season, after, min(after + _SEARCHED_PAGE, through)
-            yield await store.select(f"{sql} AND account = ANY($4)", *span, list(accounts))
-        return
+    if accounts is None:
+        return _of_all(store, season, through)
+    return _of_some(store, SQL["events"], season, through, accounts)
 
+
+async def _of_some(
+    store: SqlStore, sql: str, season: int, through: int, accounts: Collection[str]
+) -> AsyncIterator[Rows]:
+    for after in range(0, through, _SEARCHED_PAGE):
+        span = season, after, min(after + _SEARCHED_PAGE, through)
+        yield await store.select(f"{sql} AND account = ANY($4)", *span, list(accounts))
+
+
+async def _of_all(store: SqlStore, season: int, through: int) -> AsyncIterator[Rows]:
     def read(after: int) -> "asyncio.Task[Rows]":
         span = season, after, min(after + _PAGE, through)
         return asyncio.create_task(store.select_many(SQL["events"], 7, *span))
@@ -153,5 +157,5 @@ async def events_of(
     store: SqlStore, season: int, account: str, through: int
 ) -> list[tuple[Any, ...]]:
     """An account's events in order: number, ID, score, both times, shard, position, hold, note."""
-    found = pages(store, season, through, [account], SQL["events in full"])
+    found = _of_some(store, SQL["events in full"], season, through, [account])
     return sorted([tuple(event) async for events in found for event in events])
