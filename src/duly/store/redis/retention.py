@@ -1,13 +1,14 @@
 """Purges, holds, tombstones and the audit log on Redis."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TypedDict
 
 from duly.model.ids import new_id
 from duly.model.retention import Part
 from duly.model.time import to_datetime
+from duly.store.census import REPLAY_KEY
 from duly.store.records import AuditEntry, Tombstone
 from duly.store.redis.jobs import MOST_ITEMS
 from duly.store.redis.reading import RedisReading
@@ -23,6 +24,9 @@ from duly.store.retention import (
     without_message,
 )
 
+# A purge reads each record that it removes, and Redis does nothing else meanwhile.
+MOST_RECORDS = 10_000
+
 
 class _Order(TypedDict):
     """Tells `purge.lua` to take `parts` of an ending that is still at `mask`, and count `kinds`."""
@@ -32,6 +36,7 @@ class _Order(TypedDict):
     parts: int
     kinds: list[str]
     bare_error: str
+    records: int  # how many go with it
 
 
 class RedisRetention(RedisReading):
@@ -56,8 +61,8 @@ class RedisRetention(RedisReading):
     async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
         swept = Swept(len(ids))
         for at in range(0, len(ids), MOST_ITEMS):
-            if orders := await self._orders(ids[at : at + MOST_ITEMS], cutoffs):
-                taken, counts = await self._jobs.run("purge", orders, actor, new_id())
+            for orders in _portions(await self._orders(ids[at : at + MOST_ITEMS], cutoffs)):
+                taken, counts = await self._jobs.run("purge", orders, actor, new_id(), REPLAY_KEY)
                 swept = _sum(swept, Swept(0, taken, Tally(**json.loads(counts))))
         return swept
 
@@ -128,10 +133,23 @@ class RedisRetention(RedisReading):
                 parts=int(parts),
                 kinds=_kinds(parts),
                 bare_error=without_message(found.error) if found.error else "",
+                records=found.sequence if parts & (Part.JOURNAL | Part.DEAD_LETTER) else 0,
             )
             for found in (await self.read(ids)).values()
             if found.ended_at and (parts := due_parts(found.purged, found.ended_at, cutoffs))
         ]
+
+
+def _portions(orders: list[_Order]) -> Iterator[list[_Order]]:
+    """Split orders at `MOST_RECORDS`. A longer journal goes alone, since it goes whole."""
+    start = records = 0
+    for index, order in enumerate(orders):
+        if records and records + order["records"] > MOST_RECORDS:
+            yield orders[start:index]
+            start, records = index, 0
+        records += order["records"]
+    if orders:
+        yield orders[start:]
 
 
 @cache

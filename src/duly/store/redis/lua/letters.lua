@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- needs: call shelves heads
 -- Reads dead letters in brief, with `false` for one that is gone.
-local ids, OWNER, found = given[1], 24, {}
+local ids, found = given[1], {}
 local replays = get_many('key:' .. given[2], ids)
 load_heads(ids)
 for i, id in ipairs(ids) do

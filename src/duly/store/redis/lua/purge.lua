@@ -2,9 +2,8 @@
 -- needs: call shelves heads keys audit
 -- Removes parts of operations that are not held, and whose mask is still what the caller read.
 -- Answers with how many it took, and its tally as JSON. A tombstone is `tombstone:ID`.
-local orders, actor, audit_id = unpack(given, 1, 3)
+local orders, actor, audit_id, replay_key = unpack(given, 1, 4)
 local PAYLOAD, OUTCOME, JOURNAL, EVERYTHING, DEAD_LETTER = 1, 2, 4, 7, 8
-local OWNER = 24
 local tally, taken, unfed = {}, {}, {}
 
 local function has(mask, part)
@@ -24,7 +23,7 @@ local function remove(id, parts, bare_error)
   local head = edit(id)
   if has(parts, DEAD_LETTER) then
     parts = DEAD_LETTER + EVERYTHING
-    replace_key('replay:' .. id, false)
+    replace_key(replay_key .. id, false)
   end
   local gone = bit.bor(head[PURGED], parts)
   call('SET', P .. 'tombstone:' .. id, pack({ head[OWNER], head[TYPE], gone, now, audit_id }))

@@ -2,7 +2,7 @@
 -- Shelves and counts follow from heads: `edit` takes a head off them, `write_heads` puts it back.
 local TYPE, STATE, RANK, DUE, FENCE, SEQUENCE, ATTEMPT, FAILURES, LOSSES = 1, 2, 3, 4, 5, 6, 7, 8, 9
 local PARKED, ERROR, ENDED, PURGED, HELD, LANE, REFERENCE, KEY, CHAIN = 10, 11, 12, 13, 14, 15, 16, 17, 18
-local BYTES, VALUE_SIZE, OUTCOME_SIZE = 19, 20, 21
+local BYTES, VALUE_SIZE, OUTCOME_SIZE, OWNER = 19, 20, 21, 24
 
 local heads, edited, edits = {}, {}, {}
 
