@@ -78,6 +78,14 @@ async def rows_read(backend, remaining):
     return dict(backend.sql(ROWS_READ))
 
 
+async def heavily_read(backend, before):
+    """What has had more than half of a large store's rows read since `before`."""
+    after = await rows_read(backend, 0)
+    read = {name: after[name] - before[name] for name in after}
+    assert sum(read.values()) > 0
+    return {name: rows for name, rows in read.items() if rows > LARGE / 2}
+
+
 @pytest.mark.parametrize("belief", ["never analyzed", "vacuumed while empty", "analyzed"])
 async def test_calls_on_a_large_store_read_few_rows(server, belief):
     backend = PostgresBackend(server.url)
@@ -101,7 +109,4 @@ async def test_calls_on_a_large_store_read_few_rows(server, belief):
     finally:
         await store.close()
 
-    after = await rows_read(backend, 0)
-    read = {name: after[name] - before[name] for name in after}
-    assert sum(read.values()) > 0
-    assert {name: rows for name, rows in read.items() if rows > LARGE / 2} == {}
+    assert await heavily_read(backend, before) == {}

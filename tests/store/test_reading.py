@@ -147,6 +147,16 @@ async def test_racing_openers_share_one_hash_key_and_the_url_opens_the_same_stor
     await again.close()
 
 
+async def test_checking_for_writes_waits_as_a_write_would_and_changes_nothing(store, backend):
+    await store.write_document(Document("kind", "name", "body"))
+    with backend.unavailable():
+        checking = asyncio.create_task(store.check_writable())
+        await store.now()
+        assert not (await asyncio.wait([checking], timeout=0.1))[0]
+    await checking
+    assert await store.documents("kind") == [Document("kind", "name", "body", 1)]
+
+
 async def test_a_closed_store_is_unavailable(store):
     await store.close()
     with pytest.raises(StoreUnavailable):

@@ -16,7 +16,7 @@ from duly.model.states import State
 from duly.model.time import SECOND
 from duly.store import open_store
 from duly.store.port import LAST_TRY, Document, Hint, Key, Query, Served
-from duly.store.redis import pool
+from duly.store.redis import pool, retention
 from duly.store.redis.fitness import check_server
 from duly.store.retention import Tally
 from tests.store.driver import HOUR, admission, admit, claim, ids, read, settle, settlement, start
@@ -141,6 +141,18 @@ async def test_a_long_journal_and_many_buckets_are_read_in_pages(store, backend)
     assert await store.count_due({}) == Tally(idempotency=1100)
 
 
+async def test_long_journals_are_purged_a_few_to_a_script(store, monkeypatch):
+    monkeypatch.setattr(retention, "MOST_RECORDS", 100)
+    for length, state in [(150, State.CANCELLED), *[(40, State.DEAD_LETTERED)] * 5]:
+        first = settlement(await read(store, *await admit(store)), State.ACCEPTED)
+        await store.settle([first._replace(fence=n, sequence=n + 1) for n in range(length)])
+        await settle(store, *await claim(store), state)
+    swept = await store.purge_due(ALL_DUE, 10, "me")
+    assert swept == (6, 6, Tally(1, 1, 1, dead_letters=5))
+    assert [entry.data.get("dead_letters") for entry in await store.audit_log()] == [None, 2, 2, 1]
+    assert await store.feed(None, 10) == []
+
+
 async def test_a_purge_leaves_only_tombstones_the_audit_log_and_counts(store, backend):
     [root] = await admit(store, key=Key("k", "", 0), lane="l", reference="r")
     await admit(store, correlation_id=root, lane="l")
@@ -193,7 +205,7 @@ async def test_a_server_that_refuses_writes_changes_nothing(own, client, setting
     await admit(own)
     before = {key: client.dump(key) for key in client.scan_iter()}
     client.execute_command(*setting)
-    for call in (admit(own), claim(own), settle(own, held)):
+    for call in (admit(own), claim(own), settle(own, held), own.check_writable()):
         with pytest.raises(StoreUnavailable, match=remedy):
             await call
     assert {key: client.dump(key) for key in client.scan_iter()} == before

@@ -10,7 +10,7 @@ from duly.store import open_store
 from duly.store.port import Key
 from duly.store.retention import Tally
 from tests.store.driver import HOUR, admission, admit, claim, ids, settle, settlement, start
-from tests.store.test_postgres_plans import LARGE, rows_read, server  # noqa: F401
+from tests.store.test_postgres_plans import LARGE, heavily_read, rows_read, server  # noqa: F401
 from tests.support.backends import PostgresBackend
 from tests.support.waiting import until
 
@@ -182,7 +182,4 @@ async def test_a_batch_on_a_large_store_reads_few_rows(server, belief):  # noqa:
     finally:
         await store.close()
 
-    after = await rows_read(backend, 0)
-    read = {name: after[name] - before[name] for name in after}
-    assert sum(read.values()) > 0
-    assert {name: rows for name, rows in read.items() if rows > LARGE / 2} == {}
+    assert await heavily_read(backend, before) == {}

@@ -14,7 +14,7 @@ from duly.engine.meters_ring import RingWriter
 from duly.model.states import WAITING
 from duly.model.time import SECOND
 from duly.store.links import Host, host_for, require_sql
-from duly.store.port import Admission, Document, Hint, Refusal, Settlement, Store
+from duly.store.port import Admission, Hint, Refusal, Settlement, Store
 
 T = TypeVar("T")
 
@@ -99,9 +99,14 @@ class Session:
             self.meters.of(name).settled(settlement)
         return applied
 
+    def admitted(self, admissions: Sequence[Admission], refusals: Sequence[Refusal | None]) -> None:
+        """Count those that were stored, in this process's meters and soon in the shared rings."""
+        self.meters.admitted(admissions, refusals)
+        self.ring.touch()
+
     async def check_writable(self) -> None:
-        """Raise unless the store takes writes. No document has this version, so none is written."""
-        await self.store.write_document(Document("probe", "probe", "", version=1))
+        """Raise unless the store takes writes."""
+        await self.store.check_writable()
 
     async def let_unwind(self) -> None:
         """Give interrupted handlers a moment for their clean-up."""
@@ -136,8 +141,7 @@ class Session:
     async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         with self.meters.timing("admit"):
             refusals = await self.store.admit(admissions)
-        self.meters.admitted(admissions, refusals)
-        self.ring.touch()
+        self.admitted(admissions, refusals)
         self._hint_now({(a.delay, a.at is not None) for a in admissions if not a.inline})
         return refusals
 

@@ -8,6 +8,7 @@ What is made once per operation is a named tuple, which costs a third of a froze
 """
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
@@ -199,6 +200,11 @@ class Query:
     limit: int = 100
     among: Sequence[str] | None = None  # looks at these IDs alone
 
+    @property
+    def owner_suffix(self) -> str | None:
+        """How `tenant`'s owners end. An owner is the JSON [ID, tenant], with inner quotes escaped."""
+        return None if self.tenant is None else f",{json.dumps(self.tenant)}]"
+
 
 @dataclass(frozen=True, slots=True)
 class Upcoming:
@@ -288,6 +294,9 @@ class Store(Census, Feed, Records, RetentionStore, Protocol):
 
     async def delete_document(self, document: Document) -> bool:
         """Delete a document, unless its version has moved."""
+
+    async def check_writable(self) -> None:
+        """Raise unless the store takes writes. Nothing is written."""
 
     async def now(self) -> int:
         """Read the store's clock."""

@@ -2,23 +2,21 @@
 
 import asyncio
 import contextlib
-import contextvars
 import logging
-import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 from duly.model.errors import StoreError
-from duly.store.announcer import Announcer
+from duly.store.channel import Channel
 from duly.store.port import Admission, Claim, Contended, Hint, Refusal, Served, Settlement, Upcoming
 from duly.store.postgres import calls, schema, shortcuts
 from duly.store.postgres.address import Address
 from duly.store.postgres.columns import as_rows, fold
 from duly.store.postgres.feed import following
 from duly.store.postgres.listener import channel, listen
-from duly.store.postgres.pool import CALL_SECONDS, Connection, Pool
+from duly.store.postgres.pool import CALL_SECONDS, DRIVER_ERRORS, Connection, Pool
 from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
 from duly.store.sql.reading import SQL as SHARED
@@ -65,9 +63,7 @@ class PostgresStore(SqlStore):
         self.translate = lru_cache(maxsize=512)(address.translate)
         self._pool = Pool(address, CONNECTIONS, "duly", _SETUP)
         self._handlers = Pool(address, HANDLER_CONNECTIONS, "duly-handler")
-        self._name = secrets.token_hex(8)
-        self._announcer = Announcer(self._notify)
-        self._listening: asyncio.Task[None] | None = None
+        self._channel = Channel(self._notify, partial(listen, address), DRIVER_ERRORS)
 
     async def open(self, create: bool) -> None:
         """Learn what is at the other end, and bring the schema up to date."""
@@ -171,31 +167,23 @@ class PostgresStore(SqlStore):
         return await self.transact(following(place, limit))
 
     def watch(self, listener: Callable[[Hint], None] | None) -> None:
-        if self._listening is not None:
-            self._listening.cancel()
-        if listener is not None and self._pool.direct:  # a pooler keeps no LISTEN
-            work = listen(self.address, self._name, listener)
-            self._listening = asyncio.create_task(work, context=contextvars.Context())
+        self._channel.watch(listener if self._pool.direct else None)  # a pooler keeps no LISTEN
 
     def announce(self, hint: Hint) -> None:
-        self._announcer.announce(hint)
+        self._channel.announce(hint)
 
     async def close(self) -> None:
         try:
-            if self._listening is not None:
-                self._listening.cancel()
-                await asyncio.wait([self._listening])
-            await self._announcer.close()
+            await self._channel.close()
         finally:
             self._pool.close()
             self._handlers.close()
 
-    async def _notify(self, hint: Hint) -> None:
+    async def _notify(self, message: str) -> None:
         """Sent apart from the commit, since NOTIFY holds a server-wide lock while it commits."""
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(1):
-                payload = f"{hint.value} {self._name}"
-                await self.select("SELECT pg_notify($1, $2)", channel(self.address), payload)
+                await self.select("SELECT pg_notify($1, $2)", channel(self.address), message)
 
     async def _alone(self, script: Callable[[], Script[T]]) -> T:
         """Run a script whose statements each commit by themselves, and are safe to repeat."""

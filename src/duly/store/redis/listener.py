@@ -1,41 +1,27 @@
-"""Hears hints through SUBSCRIBE, on a connection that is checked and reopened when it dies."""
+"""Hears messages through SUBSCRIBE, on a connection that is checked."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 
 from redis.asyncio import Connection
 
-from duly.store.port import Hint
+from duly.store.channel import CHECK_SECONDS
 from duly.store.redis.address import Address
-from duly.store.redis.errors import DRIVER_ERRORS
-
-log = logging.getLogger("duly.store")
-
-# A dead connection may stay silent for ever, so a quiet one has to answer a question this often.
-CHECK_SECONDS = 3
-_PAUSE = 0.5
-_HINTS = {b"%d" % value: Hint(value) for value in range(1, 4)}
 
 
-async def listen(address: Address, own: bytes, listener: Callable[[Hint], None]) -> None:
-    """Pass on the hints that do not come from the store `own`, until cancelled."""
-    while True:
-        connection = address.connection()
-        try:
-            await _ask(connection, "SUBSCRIBE", address.channel)
-            listener(Hint.DUE | Hint.SOON)  # for whatever was missed
-            while True:
-                heard = await connection.read_response(timeout=CHECK_SECONDS)
-                kind, *_, payload = heard or await _ask(connection, "PING")
-                hint, _, sender = payload.partition(b" ")
-                if kind == b"message" and sender != own and hint in _HINTS:
-                    listener(_HINTS[hint])
-        except DRIVER_ERRORS as error:
-            log.debug("not listening, so only polling: %s", type(error).__name__)
-        finally:
-            await connection.disconnect(nowait=True)
-        await asyncio.sleep(_PAUSE)
+async def listen(address: Address, ready: Callable[[], None], heard: Callable[[str], None]) -> None:
+    """Pass on messages until the connection dies."""
+    connection = address.connection()
+    try:
+        await _ask(connection, "SUBSCRIBE", address.channel)
+        ready()
+        while True:
+            reply = await connection.read_response(timeout=CHECK_SECONDS)
+            kind, *_, payload = reply or await _ask(connection, "PING")
+            if kind == b"message":
+                heard(payload.decode(errors="replace"))
+    finally:
+        await connection.disconnect(nowait=True)
 
 
 async def _ask(connection: Connection, *command: str) -> list[bytes]:

@@ -1,6 +1,5 @@
 """Reads operations: by ID, by search, and as the feed."""
 
-import json
 import struct
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -155,7 +154,6 @@ def shelf_of(state: State | None, name: str | None) -> str:
 
 
 def _matches(found: Stored, query: Query) -> bool:
-    # An owner is the JSON [ID, tenant], and a quote within either of them is escaped.
     return (
         query.state in (None, found.state)
         and query.type in (None, found.type)
@@ -163,5 +161,5 @@ def _matches(found: Stored, query: Query) -> bool:
         and query.owner in (None, found.owner)
         and (query.since is None or found.created_at >= query.since)
         and (query.until is None or found.created_at < query.until)
-        and (query.tenant is None or found.owner.endswith(f",{json.dumps(query.tenant)}]"))
+        and found.owner.endswith(query.owner_suffix or "")
     )

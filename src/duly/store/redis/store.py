@@ -1,17 +1,15 @@
 """The Redis store: the port's calls that move operations, its documents, and its hints."""
 
-import asyncio
 import contextlib
-import contextvars
 import heapq
-import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import msgpack
 
 from duly.model.errors import StoreUnavailable
-from duly.store.announcer import Announcer
+from duly.store.channel import Channel
 from duly.store.port import (
     Admission,
     Claim,
@@ -44,9 +42,7 @@ class RedisStore(RedisCensus, RedisRetention):
         self.remote = True
         self.hash_key = bytes.fromhex(jobs.hash_key)
         self._jobs = jobs
-        self._name = secrets.token_hex(8).encode()
-        self._announcer = Announcer(self._publish)
-        self._listening: asyncio.Task[None] | None = None
+        self._channel = Channel(self._publish, partial(listen, jobs.address), DRIVER_ERRORS)
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         return _refusals(await self._jobs.run_each("admit", admissions))
@@ -117,31 +113,26 @@ class RedisStore(RedisCensus, RedisRetention):
     async def delete_document(self, document: Document) -> bool:
         return bool(await self._jobs.run("delete_document", document))
 
+    async def check_writable(self) -> None:
+        await self._jobs.run("writable")
+
     async def advance_clock(self, micros: int) -> None:
         """Move this store's clock, for every process that uses it. Only tests do that."""
         await self._jobs.pool.send("HINCRBY", self._jobs.address.meta, "clock_offset", micros)
 
     def watch(self, listener: Callable[[Hint], None] | None) -> None:
-        if self._listening is not None:
-            self._listening.cancel()
-        if listener is not None:
-            listening = listen(self._jobs.address, self._name, listener)
-            self._listening = asyncio.create_task(listening, context=contextvars.Context())
+        self._channel.watch(listener)
 
     def announce(self, hint: Hint) -> None:
-        self._announcer.announce(hint)
+        self._channel.announce(hint)
 
     async def close(self) -> None:
-        self.watch(None)
         try:
-            if self._listening is not None:
-                await asyncio.wait([self._listening])
-            await self._announcer.close()
+            await self._channel.close()
         finally:
             await self._jobs.pool.close()
 
-    async def _publish(self, hint: Hint) -> None:
-        message = b"%d %s" % (hint.value, self._name)
+    async def _publish(self, message: str) -> None:
         with contextlib.suppress(StoreUnavailable, *DRIVER_ERRORS):
             await self._jobs.pool.send("PUBLISH", self._jobs.address.channel, message)
 

@@ -98,6 +98,9 @@ class SqlStore(SqlCensus, SqlFeed, SqlRetention):
         script = fetch(SQL["delete document"], document.kind, document.name, document.version)
         return bool(await self.transact(script))
 
+    async def check_writable(self) -> None:
+        await self.transact(fetch(SQL["write nothing"]))
+
     async def now(self) -> int:
         return int((await self.select(SQL["now"]))[0][0])
 

@@ -1,6 +1,5 @@
 """Builds the queries that read operations, and turns their rows into the port's types."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,8 +32,6 @@ def search_statement(query: Query) -> Statement:
         if query.state.terminal and query.state is not State.COMPLETED:
             conditions.append("s.state <> 'completed'")
     parameters: list[object] = []
-    # An owner is the JSON [ID, tenant], and a quote within either of them is escaped.
-    tenant = None if query.tenant is None else f",{json.dumps(query.tenant)}]"
     for condition, given in (
         ("o.id = ANY($)", None if query.among is None else list(query.among)),
         # Among named IDs, the type is tested in a form that no index can serve.
@@ -43,7 +40,7 @@ def search_statement(query: Query) -> Statement:
         ("o.created_at < $", query.until),
         ("(o.correlation_id = $ OR o.id = $)", query.correlation_id),
         ("o.owner = $", query.owner),
-        ("substr(o.owner, length(o.owner) - length($) + 1) = $", tenant),
+        ("substr(o.owner, length(o.owner) - length($) + 1) = $", query.owner_suffix),
         *(("replace(o.value_view, $, '') <> o.value_view", text) for text in query.shows),
         (f"{walked}.id < $", query.after),
     ):

@@ -53,6 +53,10 @@ RETURNING version
 DELETE FROM duly.documents WHERE kind = $1 AND name = $2 AND version = $3
 RETURNING version
 
+-- name: write nothing
+-- It is refused, or kept waiting, wherever a write would be.
+DELETE FROM duly.documents WHERE false
+
 -- name: insert audit
 INSERT INTO duly.audit (id, action, actor, operation_id, data, at)
 VALUES ($1, $2, $3, $4, $5, (SELECT now FROM duly.clock))

@@ -1,4 +1,4 @@
-"""The network between Duly and Redis loses replies, or falls silent."""
+"""The network between Duly and its store's server loses replies, or falls silent."""
 
 import asyncio
 
@@ -6,31 +6,55 @@ import pytest
 
 import duly
 from tests.failures.scene import ONE_ATTEMPT, reaches, story
-from tests.support.backends import RedisBackend
+from tests.support.backends import BACKENDS, RedisBackend
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, until
 
+URLS = {
+    "postgres": "postgresql://postgres@127.0.0.1:{}/postgres",
+    "redis": "redis://127.0.0.1:{}/0",
+}
+
+
+@pytest.fixture(params=URLS)
+def kind(request):
+    return request.param
+
 
 @pytest.fixture
-async def proxy(redis_server):
-    async with Proxy(redis_server.port) as proxy:
+def server(request, kind):
+    return request.getfixturevalue(f"{kind}_server")
+
+
+@pytest.fixture
+async def proxy(server):
+    async with Proxy(server.port) as proxy:
         yield proxy
 
 
 @pytest.fixture
-def backend(redis_server, proxy):
-    backend = RedisBackend(redis_server.url)
-    backend.url = backend.url_through(f"redis://127.0.0.1:{proxy.port}/0")
+def backend(kind, server, proxy):
+    backend = BACKENDS[kind](server.url)
+    backend.url = backend.url_through(URLS[kind].format(proxy.port))
     yield backend
     backend.drop()
 
 
-def stored(scene, text):
-    return lambda: text in repr(scene.backend.contents())
+@pytest.fixture
+async def scene(scene):
+    await scene.app.search()  # so that the store is there to be looked into
+    return scene
+
+
+def journaled(backend, event):
+    """Looks past the proxy."""
+    if isinstance(backend, RedisBackend):
+        return lambda: event in repr(backend.contents())
+    return lambda: backend.sql("SELECT 1 FROM journal WHERE event ~ %s", event)
 
 
 async def test_lost_reply_to_a_defer_makes_one_operation(scene, proxy):
-    proxy.lose_reply(stored(scene, "accepted"))
+    proxy.lose_reply(journaled(scene.backend, "accepted"))
     handle = await scene.defer("loop")
 
     assert proxy.lost_replies == 1
@@ -39,7 +63,7 @@ async def test_lost_reply_to_a_defer_makes_one_operation(scene, proxy):
 
 
 async def test_lost_reply_to_an_inline_completion_is_not_taken_for_a_stale_write(scene, proxy):
-    proxy.lose_reply(stored(scene, "completed"))
+    proxy.lose_reply(journaled(scene.backend, "completed"))
     outcome = await scene.app.named("loop").run(scene.plan())
 
     assert (proxy.lost_replies, outcome.attempt) == (1, 1)
@@ -56,7 +80,7 @@ async def test_lost_reply_to_an_inline_completion_is_not_taken_for_a_stale_write
 )
 async def test_worker_that_loses_a_reply_settles_once(scene, proxy, caplog, plan, state, expected):
     handle = await scene.defer("loop.patient", plan)
-    proxy.lose_reply(stored(scene, state))
+    proxy.lose_reply(journaled(scene.backend, state))
     async with scene.app.worker():
         await reaches(handle, state)
 
@@ -65,14 +89,17 @@ async def test_worker_that_loses_a_reply_settles_once(scene, proxy, caplog, plan
     assert "no longer holds its lease" not in caplog.text
 
 
-async def test_work_is_found_while_the_subscription_is_silent(scene, proxy):
+async def test_silent_listener_is_replaced_and_work_is_found_meanwhile(scene, proxy):
+    def listeners():
+        heard = [link for link in proxy.links if not link.silent]
+        return [link for link in heard if b"LISTEN" in link.sent or b"SUBSCRIBE" in link.sent]
+
     worker = scene.worker()
-    [link] = await until(
-        lambda: [link for link in proxy.links if b"SUBSCRIBE" in link.sent], "a subscription"
-    )
-    link.silent = True
+    [first] = await until(listeners, "the worker to listen")
+    first.silent = True
 
     await scene.serves()
+    await until(listeners, "the worker to listen again")
     assert await worker.stop() == 0
 
 
