@@ -208,3 +208,13 @@ async def test_printed_sql_makes_a_store_for_a_role_without_ddl_rights(
     subprocess.run(psql, input=printed.stdout + grants, text=True, check=True)
 
     await works(backend.url_through(postgres_server.url.replace("postgres@", f"{role}:{QUOTED}@")))
+
+
+async def test_a_read_only_server_fails_the_check_for_writes(backend):
+    await (await open_store(backend.url)).close()
+    store = await open_store(f"{backend.url}&options=-cdefault_transaction_read_only%3Don")
+    try:
+        with pytest.raises(duly.StoreUnavailable, match="read-only"):
+            await store.check_writable()
+    finally:
+        await store.close()
