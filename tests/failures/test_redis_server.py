@@ -103,7 +103,7 @@ async def test_demoted_primary_refuses_work_until_it_is_promoted(scene):
         with pytest.raises(duly.StoreUnavailable, match="replica"):
             await asyncio.wait_for(scene.defer("loop"), PATIENCE)
         with pytest.raises(duly.StoreUnavailable, match="replica"):  # as `/ready` asks
-            await (await scene.app.session()).check_writable()
+            await (await scene.app.session()).store.check_writable()
         scene.backend.client.replicaof("NO", "ONE")
 
     after = await scene.defer("loop")

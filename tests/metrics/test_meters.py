@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -152,6 +154,20 @@ async def test_processes_add_to_one_ring_and_write_only_news(lite, sqlite_backen
     assert (await admitted("hour"), await admitted("day")) == (0, 4)
     with pytest.raises(duly.Misuse, match="'hour' or 'day'"):
         await activity.recent(lite, "week")
+
+
+async def test_what_is_admitted_over_a_callers_connection_reaches_the_ring(
+    lite, sqlite_backend, monkeypatch
+):
+    monkeypatch.setattr(meters_ring, "EVERY", 0.01)
+    with closing(sqlite3.connect(sqlite_backend.path)) as connection, connection:
+        connection.execute("BEGIN IMMEDIATE")
+        await doubler(lite).defer(Job(), connection=connection)
+
+    async def admitted():
+        return sum(bucket.admitted for bucket in await activity.recent(lite))
+
+    assert await until(admitted) == 1
 
 
 @given(st.lists(st.integers(0, 5000), min_size=1, max_size=200))

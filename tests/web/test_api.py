@@ -104,9 +104,7 @@ async def test_ready_does_not_wait_for_a_silent_store(app, mounted, monkeypatch)
     assert (await mounted.get("/ready")).status_code == 200
     with monkeypatch.context() as patch:
         patch.setattr(health, "READY_SECONDS", 0.01)
-        patch.setattr(
-            (await app.session()).store, "write_document", lambda _: asyncio.Event().wait()
-        )
+        patch.setattr((await app.session()).store, "check_writable", lambda: asyncio.Event().wait())
         assert (await mounted.get("/ready")).status_code == 503
 
 

@@ -86,6 +86,9 @@ class Node:
         )
         self.view = View()
         self.degraded: str | None = None
+        # For those who read the cluster on the node's loop. The node's own would not do: its
+        # `changed` passes over whatever a `view` has shown, whoever asked for that.
+        self.onlookers: dict[Session, Coordinator] = {}
         self._followed: Assignment | None = None
         self._host = host
         self._companion: Companion | None = None
@@ -98,6 +101,7 @@ class Node:
         session = await self._app.session()
         await self._accompany()
         self._coordinator = coordinator_for(session)
+        self.onlookers[session] = coordinator_for(session)
         self._interval = _lease(session) / _RENEWALS
         self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         self._app.features[Node] = self
@@ -122,6 +126,7 @@ class Node:
                     await self._leave()
         finally:
             await self._coordinator.close()
+            await self.onlookers.popitem()[1].close()
 
     async def _run(self) -> None:
         renew_at = 0.0

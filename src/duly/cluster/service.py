@@ -35,15 +35,17 @@ class Cluster:
         as_caller(caller).require("operator")
         session = await self._app.session()
         node: Node | None = self._app.features.get(Node)
-        coordinator = coordinator_for(session)
+        kept = node.onlookers if node else {}
+        coordinator = kept.get(session) or coordinator_for(session)
         try:
             status = report(coordinator.name, await coordinator.view())
         except CoordinatorUnavailable as error:
             status = report(coordinator.name, node.view if node else View(), str(error))
         finally:
-            await coordinator.close()
+            if session not in kept:  # also if the node has ended meanwhile
+                await coordinator.close()
         if status.degraded or not status.nodes:
-            await session.check_writable()  # which would be the graver cause of either
+            await session.store.check_writable()  # which would be the graver cause of either
         return status
 
     @property

@@ -102,7 +102,7 @@ async def admit_over(
     host = session.host("connection=")
     link = await link_to(connection, calling_thread())
     refusals = await host.admit(link, [chunk for chunk, _ in _chunks(admissions)])
-    session.meters.admitted(admissions, refusals)
+    session.admitted(admissions, refusals)
     if admissions:
         session.hint_later(admissions[0])
     return refusals

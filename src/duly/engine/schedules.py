@@ -149,7 +149,7 @@ class Schedules:
         refusals = await store.admit_with([admission], moved(tick))
         if refusals is None:
             return None
-        session.meters.admitted([admission], refusals)
+        session.admitted([admission], refusals)
         if refusals[0] is None:
             session.hint(Hint.SOON if tick > now else Hint.DUE)
         else:

@@ -104,10 +104,6 @@ class Session:
         self.meters.admitted(admissions, refusals)
         self.ring.touch()
 
-    async def check_writable(self) -> None:
-        """Raise unless the store takes writes."""
-        await self.store.check_writable()
-
     async def let_unwind(self) -> None:
         """Give interrupted handlers a moment for their clean-up."""
         if tasks := set(self.interrupted) - {asyncio.current_task()}:
