@@ -107,6 +107,25 @@ async def test_a_full_mailbox_refuses_at_once_and_lets_waiting_senders_in_by_tur
     assert await ref.ask(3) == [0, 1, 2, 3]
 
 
+async def test_open_asks_are_limited_though_every_mailbox_is_empty(system, monkeypatch):
+    monkeypatch.setattr("duly.actors.replies.MAX_ASKS", 3)
+    ref, other = system.spawn(Puppet), system.spawn(Puppet)
+    kept = [ref.ask(keep, LONG)]
+    with pytest.raises(AskTimeout):  # by when the first has a timer, which the next two have not
+        await ref.ask(keep, 0.02)
+    await turns()
+    kept += [ref.ask(keep, LONG), ref.ask(keep, LONG)]
+    await turns()
+    with pytest.raises(MailboxFull, match="3 asks open"):
+        other.ask("refused")
+    other.tell("told")
+    kept.pop(0).cancel()
+    await turns()
+    assert await other.ask("asked") == ["told", "asked"]
+    for future in kept:
+        future.cancel()
+
+
 async def test_an_actor_does_not_wait_for_room_in_its_own_mailbox(system):
     async def flood(actor):
         await actor.ref.send(1)

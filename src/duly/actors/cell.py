@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import traceback
+import types
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -173,7 +174,7 @@ class Cell(Generic[M, R]):
                     reply.tell(answer)
             run.reply = None
             # A turn is one message. It also lets an asker ask again before this task is given up.
-            await asyncio.sleep(0)
+            await _next_turn()
         self._run = None
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -221,6 +222,12 @@ async def wait_for_all(tasks: Collection[asyncio.Task[None]], timeout: float) ->
     """Wait until the tasks, if any, have ended or the time is up."""
     if tasks:
         await asyncio.wait(tasks, timeout=timeout)
+
+
+@types.coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """`asyncio.sleep(0)`, less the cost of a coroutine around it for every message."""
+    yield
 
 
 def _fail(reply: Reply[Any] | None, error: ActorStopped) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, Generic, TypeVar
 
-from duly.actors.errors import ActorStopped, AskTimeout
+from duly.actors.errors import ActorStopped, AskTimeout, MailboxFull
 from duly.actors.losses import Losses
 from duly.model.errors import Misuse
 
@@ -11,6 +11,8 @@ R = TypeVar("R")
 
 # Most asks are answered sooner than this, and so never pay for a timer of their own.
 TIMER_DELAY = 0.01
+# Mailboxes do not bound these, since an ask whose `reply_to` is kept has left its mailbox.
+MAX_ASKS = 1_000_000
 
 
 class Reply(Generic[R]):
@@ -70,6 +72,11 @@ class Asks:
 
     def open(self, actor: str, timeout: float) -> "asyncio.Future[Any]":
         """Return a future that fails unless it is answered within `timeout` seconds."""
+        if len(self.young) + len(self._timers) >= MAX_ASKS:
+            raise MailboxFull(
+                f"actor {actor!r} was not asked, since its system has {MAX_ASKS:,} asks open; "
+                "try again later, shorten the timeouts, or check that a kept reply_to is answered"
+            )
         future = self.loop.create_future()
         deadline = self.loop.time() + timeout
         if timeout <= TIMER_DELAY:
