@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -15,10 +17,11 @@ from duly.replication.channel import Channel, gossip_key
 from duly.replication.link import Link
 from duly.replication.messages import Push, Traffic, encode
 from duly.replication.replica import Replica
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 ENTRY = Replica("other").update("s", ORSet, lambda s: s.add("x")).dumps()
 PUSH = encode(Push("s", ENTRY))
+LARGE = Replica("other").update("s", ORSet, lambda s: list(map(s.add, range(2000)))).dumps()
 
 
 @pytest.fixture
@@ -96,6 +99,28 @@ async def test_a_peer_is_heard_and_no_key_travels(node):
     assert node.secret not in tap.heard
 
 
+async def test_a_large_state_is_merged_while_the_loop_runs_and_is_seen_whole(node, monkeypatch):
+    begun, gate, absorb = threading.Event(), threading.Event(), Replica.absorb
+
+    def held(*arguments):
+        begun.set()
+        assert gate.wait(PATIENCE), "the loop stood still"
+        return absorb(*arguments)
+
+    monkeypatch.setattr(Replica, "absorb", held)
+    peer, _ = await as_peer(node)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    crowding = asyncio.create_task(asyncio.to_thread(gate.wait, PATIENCE))
+    peer.send(encode(Push("s", LARGE)))
+    await until(begun.is_set, "the merge to begin")
+    reading = asyncio.create_task(node.replicator.get("s", ORSet))
+    assert not (await asyncio.wait([reading], timeout=0.05))[0]
+    gate.set()
+    assert set(await reading) == set(range(2000))
+    assert await peer.receive() == b""
+    assert await crowding
+
+
 @pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n\r\n", b"duly-gossip/1\n" + b"\x01" * 36])
 async def test_a_stranger_is_refused_before_any_body(node, monkeypatch, data):
     monkeypatch.setattr(listener, "GREETING_SECONDS", 3600)
@@ -120,8 +145,9 @@ async def test_another_stores_key_or_another_nodes_id_is_refused(node, wrong):
         encode(Push("s", ENTRY[:-5])),
         encode(Push("s", ENTRY.replace(b'"v":1', b'"v":2'))),
         encode(Push("s" * 100_000, ENTRY)),
+        encode(Push("s", LARGE.replace(b'"1999"', b'"19x9"'))),
     ],
-    ids=["empty", "cut", "unknown", "cut state", "later version", "long key"],
+    ids=["empty", "cut", "unknown", "cut state", "later version", "long key", "large"],
 )
 async def test_a_malformed_message_is_refused(node, body):
     peer, _ = await as_peer(node)

@@ -1,8 +1,10 @@
 """The actor that holds a node's replica. It queues what must be sent, and waits for nobody."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +16,7 @@ from duly.replication.quorum import Peers, Quorum
 from duly.replication.replica import Entry, Replica
 
 _STIRRED_SECONDS = 0.25
+_BULKY_BYTES = 32 * 1024  # about 10 ms of checking and merging
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,8 @@ class Keeper(Actor[Message, Any]):
         self._nothing = ORMap(node).digest()
         self._summary: bytes | None = None
         self._changed_at: dict[str, float] = {}
+        # Not the loop's own pool, all of whose threads may be waiting for this actor.
+        self._thread = ThreadPoolExecutor(1, "duly-replicator")
 
     async def receive(self, message: Message) -> Any:
         replica = self._replica
@@ -88,7 +93,7 @@ class Keeper(Actor[Message, Any]):
             case Differ(digests):
                 return self._differ(digests)
             case Push(key, entry):
-                if replica.absorb(key, Entry.loads(entry, self._node)):
+                if await self._absorb(key, entry):
                     self._changed(key)
                 return b""
             case Fetch(key, digest):
@@ -96,6 +101,15 @@ class Keeper(Actor[Message, Any]):
                 return b"" if whole.holder.digest() in (digest, self._nothing) else whole.dumps()
             case Compare(summary):
                 return b"" if summary == self._summarize() else encode(replica.digests())
+
+    async def _absorb(self, key: str, entry: bytes) -> bool:
+        def absorb() -> bool:
+            return self._replica.absorb(key, Entry.loads(entry, self._node))
+
+        if len(entry) <= _BULKY_BYTES:
+            return absorb()
+        # Other messages wait meanwhile, so the thread has the replica to itself.
+        return await asyncio.get_running_loop().run_in_executor(self._thread, absorb)
 
     def _read(self, key: str, kind: type[Crdt]) -> Crdt:
         if (value := self._replica.read(key)) is None:
