@@ -1,8 +1,10 @@
 """Nodes in one process, each with an app and a worker of its own."""
 
+import asyncio
 import json
 import socket
-from contextlib import AsyncExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack
 
 import httpx
 import pytest
@@ -14,7 +16,10 @@ from duly.model.time import SECOND
 from duly.web.api import Api
 from duly.web.callers import LOCAL
 from tests.engine.kit import Job, doubler
+from tests.support.etcd import EtcdServer
+from tests.support.postgres import free_port
 from tests.support.processes import Processes
+from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
 
@@ -113,6 +118,75 @@ async def test_without_its_coordinator_a_node_works_and_says_that_it_is_degraded
         ready, shown = await copy.get("/ready"), await copy.get("/api/v1/cluster")
     assert (ready.status_code, ready.json()) == (200, {"status": "degraded"})
     assert "etcd" in shown.json()["degraded"] and "hush" not in shown.text
+
+
+async def test_a_node_reads_the_status_over_one_connection_and_closes_it(
+    sqlite_backend, etcd_server, monkeypatch
+):
+    copy = Copy(sqlite_backend.url)
+    async with Proxy(etcd_server.port) as proxy, copy.stack:
+        monkeypatch.setenv("DULY_ETCD", f"http://127.0.0.1:{proxy.port}")
+        await copy.start("a", ["default"])
+        await settled(copy.app, a=64)
+        for _ in range(30):
+            assert (await Cluster(copy.app).status()).controller == copy.node.member.id
+        assert len(proxy.links) < 15  # the node's requests and watches take some
+        elsewhere = await asyncio.to_thread(Cluster(copy.app).status_sync)
+        assert elsewhere.controller == copy.node.member.id
+        await copy.stack.aclose()
+        await until(lambda: all(link.writers[0].is_closing() for link in proxy.links))
+
+
+class EtcdMember(EtcdServer):
+    """One of several. It is ready only once most of them run."""
+
+    def __init__(self, name, peers):
+        super().__init__()
+        self.name, self.peers = name, peers
+
+    def command(self):
+        return [
+            *super().command(),
+            f"--name={self.name}",
+            f"--listen-peer-urls={self.peers[self.name]}",
+            f"--initial-advertise-peer-urls={self.peers[self.name]}",
+            "--initial-cluster=" + ",".join(map("=".join, self.peers.items())),
+            "--heartbeat-interval=50",
+            "--election-timeout=500",
+        ]
+
+    def leads(self):
+        status = self._ask("/v3/maintenance/status")
+        return status.get("leader") == status["header"]["member_id"]
+
+
+@pytest.fixture
+def etcd_members(etcd_program):
+    peers = {name: f"http://127.0.0.1:{free_port()}" for name in "xyz"}
+    with ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        yield list(pool.map(stack.enter_context, [EtcdMember(name, peers) for name in peers]))
+
+
+async def test_a_node_goes_on_when_the_etcd_member_that_it_uses_is_killed(
+    sqlite_backend, etcd_members, monkeypatch
+):
+    etcd_members.sort(key=EtcdMember.leads, reverse=True)  # whose loss costs an election too
+    monkeypatch.setenv("DULY_ETCD", ",".join(member.url for member in etcd_members))
+    a, b = Copy(sqlite_backend.url), Copy(sqlite_backend.url)
+    async with a.stack, b.stack:
+        await a.start("a", ["default"])
+        await settled(a.app, a=64)
+        [used] = [m for m in etcd_members if m.url == a.node._coordinator._gateway.endpoint]
+        used.kill()
+        assert (await (await a.double.defer(Job(n=2), delay=0.05)).result(60)).n == 4
+        await b.start("b", ["default"])
+
+        def caught_up():
+            seats = a.node.view.assignment.partitions.get("default", ())
+            return not a.node.degraded and len({primary for primary, _ in seats}) == 2
+
+        await until(caught_up, "the node to share its partitions with a newcomer", 20)
+        await settled(a.app, a=32, b=32)
 
 
 async def test_only_an_operator_reads_the_cluster_and_a_name_is_one_line(app):
