@@ -16,6 +16,7 @@ from tests.support.backends import BACKENDS
 from tests.support.waiting import until
 
 LONG = 600
+BRIEF = 4  # real seconds, and more than a request to etcd is allowed
 
 
 def member(name, **facts):
@@ -45,7 +46,7 @@ class OnEtcd:
         self.url, self.namespace, self.links = server.url, secrets.token_hex(8), []
 
     def link(self, brief=False):
-        self.links.append(EtcdCoordinator(self.url, self.namespace, 2 if brief else LONG))
+        self.links.append(EtcdCoordinator(self.url, self.namespace, BRIEF if brief else LONG))
         return self.links[-1]
 
     async def outlast_brief_leases(self):

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
+from duly.cluster import etcd_gateway
 from duly.cluster.etcd import EtcdCoordinator
 from duly.cluster.port import Assignment, CoordinatorUnavailable, Member, View
 from duly.model.errors import Misuse
@@ -159,7 +160,9 @@ async def test_a_hung_endpoint_and_a_dead_one_are_passed_over(etcd_server, link)
     silent.close()
 
 
-async def test_a_join_whose_reply_is_lost_takes_one_worker_id(etcd_server, link):
+async def test_a_join_whose_reply_is_lost_takes_one_worker_id(etcd_server, link, monkeypatch):
+    for limit in ("_TURN", "_PATIENCE"):  # a slow answer must not pass for the lost one
+        monkeypatch.setattr(etcd_gateway, limit, PATIENCE)
     async with Proxy(etcd_server.port) as proxy:
         a = link(f"http://127.0.0.1:{proxy.port},{etcd_server.url}")
         proxy.lose_reply(lambda: any(b"kv/txn" in each.sent for each in proxy.links))

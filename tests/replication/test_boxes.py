@@ -14,11 +14,15 @@ RIGGED = """
 import asyncio
 import boxes
 from boxes import app
+from duly.actors import Ref
 from duly.replication import registry_copy
 
 registry_copy.CHECK_SECONDS = 600
-boxes.ASK_SECONDS = 3
-receive = boxes.Keeper.receive
+receive, ask = boxes.Keeper.receive, Ref.ask
+
+def patient(self, message, timeout):
+    healthy = isinstance(message, boxes.Change) and message.box.name != "stall"
+    return ask(self, message, 60 if healthy else timeout)
 
 async def stalling(self, message):
     if message.box.name == "stall":
@@ -26,6 +30,7 @@ async def stalling(self, message):
     await receive(self, message)
 
 boxes.Keeper.receive = stalling
+Ref.ask = patient
 """
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import time
 
 import pytest
@@ -65,6 +66,20 @@ def spy(monkeypatch, store, method):
     return calls
 
 
+@contextlib.contextmanager
+def checks_held(monkeypatch, store):
+    """A check that straddles a write loads the entry again, at a moment that nobody knows."""
+    gate, stamps = asyncio.Event(), store.document_stamps
+
+    async def held(kind):
+        await gate.wait()
+        return await stamps(kind)
+
+    monkeypatch.setattr(store, "document_stamps", held)
+    yield
+    gate.set()
+
+
 async def shows(boxes, **expected):
     async def same():
         return dict(await boxes.items()) == expected
@@ -112,7 +127,8 @@ async def test_a_write_that_nobody_announces_arrives_within_three_seconds(boxes,
 
 
 async def test_neither_reads_nor_checks_load_a_value(boxes, store, quick, monkeypatch):
-    await boxes.put("attic", SKIS)
+    with checks_held(monkeypatch, store):
+        await boxes.put("attic", SKIS)
     loads, checks = spy(monkeypatch, store, "documents"), spy(monkeypatch, store, "document_stamps")
     await until(lambda: len(checks) > 2)
     assert (await boxes.get("attic"), await boxes.get("shed"), loads) == (SKIS, None, [])
@@ -121,17 +137,10 @@ async def test_neither_reads_nor_checks_load_a_value(boxes, store, quick, monkey
 async def test_a_name_added_again_at_the_same_version_is_noticed(
     boxes, elsewhere, store, quick, monkeypatch
 ):
-    await boxes.put("attic", SKIS)
-    gate, stamps = asyncio.Event(), store.document_stamps
-
-    async def held(kind):
-        await gate.wait()
-        return await stamps(kind)
-
-    monkeypatch.setattr(store, "document_stamps", held)
-    await elsewhere.delete("attic")
-    assert (await elsewhere.put("attic", SKATES)).version == 1
-    gate.set()
+    with checks_held(monkeypatch, store):
+        await boxes.put("attic", SKIS)
+        await elsewhere.delete("attic")
+        assert (await elsewhere.put("attic", SKATES)).version == 1
     await shows(boxes, attic=SKATES)
     await elsewhere.delete("attic")
     await shows(boxes)
@@ -186,7 +195,8 @@ async def test_gossip_holds_no_value_and_revives_nothing(
 async def test_reads_outlast_an_outage_and_repair_follows_it(
     boxes, elsewhere, store, quick, monkeypatch
 ):
-    await boxes.put("attic", SKIS)
+    with checks_held(monkeypatch, store):
+        await boxes.put("attic", SKIS)
     refused = []
 
     async def down(*arguments):
