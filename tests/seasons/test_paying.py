@@ -141,6 +141,43 @@ async def test_a_large_adjustment_needs_another_caller_and_is_superseded(app, se
     assert len(await store.select("SELECT 1 FROM duly.operations WHERE type = 'tell'")) == 2
 
 
+@pytest.mark.parametrize("seen_by", ["create", "chore"])
+async def test_nothing_is_adjusted_without_the_listener_that_a_season_has(
+    app, seasons, seal, seen_by
+):
+    @app.operation("tell")
+    async def tell(value: Adjustment) -> None: ...
+
+    limited, telling = (
+        f"approval_above = {{ gems = 60 }}\n{TIERS}",
+        Seasons(app, on_adjustment=tell),
+    )
+    if seen_by == "create":
+        await telling.create("s", rules(limited))
+    else:
+        await seasons.create("s", rules(limited))
+        await app.chores[-1](await app.session())
+    await seal(limited)
+    await seasons.pay("s", confirm=True)
+    await seasons.flag("s", "a", "confirmed")
+    assert (await seasons.correct("s", "bot")).applied == 2
+    with pytest.raises(SeasonRefused, match=r"'tell'.*--app"):
+        await seasons.correct("s", "bot", confirm=True)
+    assert (await seasons.describe("s")).status == "final"
+    assert await gems(seasons) == [100, 60, 0, 0]
+
+    await telling.correct("s", "bot", confirm=True)
+    [waiting] = (await seasons.awaiting("s")).items
+    with pytest.raises(SeasonRefused, match="--app"):
+        await seasons.approve("s", waiting.id, caller=OTHER)
+    with pytest.raises(SeasonRefused, match="--app"):
+        await seasons.pay("s", confirm=True)
+    assert await gems(seasons) == [100, 100, 60, 0]
+    await telling.approve("s", waiting.id, caller=OTHER)
+    assert await gems(seasons) == [0, 100, 60, 0]
+    assert len(await app.search(type="tell")) == 3
+
+
 async def test_a_correction_before_the_payout_pays_nothing(seasons, seal):
     await seal()
     await seasons.flag("s", "a", "confirmed")

@@ -6,6 +6,9 @@ CREATE TABLE duly.season_payouts (
     destination text NOT NULL
 );
 
+-- The seasons that an app with an `on_adjustment` has operated, and that operation's name.
+CREATE TABLE duly.season_listeners (season text PRIMARY KEY, operation text NOT NULL);
+
 -- One row, which orders the payouts of different seasons, since they share wallets and arrears.
 CREATE TABLE duly.season_payout_turn (id bigint PRIMARY KEY);
 
@@ -83,7 +86,8 @@ CREATE TABLE duly.season_transfers (
     moved bigint,
     note text,
     first_sent_at bigint,
-    sends bigint NOT NULL DEFAULT 0
+    sends bigint NOT NULL DEFAULT 0,
+    CHECK ((moved IS NULL) = (state IN ('pending', 'needs_review')))
 );
 
 CREATE INDEX season_transfers_by_account ON duly.season_transfers (season, account);

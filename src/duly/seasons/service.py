@@ -19,8 +19,8 @@ from duly.seasons.ranking.verifying import Verifying
 from duly.seasons.reports.explaining import Explaining
 from duly.seasons.reports.reconciling import Reconciling
 from duly.seasons.rewards.approving import Approving
+from duly.seasons.rewards.listening import check_listener
 from duly.seasons.rewards.money import Adjustment
-from duly.seasons.rewards.paying import check_listener
 from duly.seasons.rewards.wallets import Wallets
 
 

@@ -10,8 +10,7 @@ UNION ALL
 SELECT account, reward, 'adjustment', id, amount, paid - recovered - owed, written_off
 FROM duly.season_adjustments WHERE season = $1 AND {accounts}
 UNION ALL
-SELECT account, reward, state, id, amount,
-       coalesce(moved, CASE WHEN state = 'done' THEN amount ELSE 0 END), 0
+SELECT account, reward, state, id, amount, coalesce(moved, 0), 0
 FROM duly.season_transfers WHERE season = $1 AND {accounts}
 UNION ALL
 SELECT account, reward, 'ledger', '',
@@ -31,10 +30,6 @@ SELECT account, reward FROM duly.season_entitlements WHERE season = $1 AND accou
 -- name: proposals
 SELECT account, reward, id FROM duly.season_proposals
 WHERE season = $1 AND cutoff = $2 AND account = ANY($3) AND approved_by IS NULL
-
--- name: flags
-SELECT account, kind FROM duly.season_rulings
-WHERE season = $1 AND account = ANY($2) AND event_number IS NULL ORDER BY number
 
 -- name: rulings
 SELECT number, kind, event_id, reason, actor, created_at FROM duly.season_rulings

@@ -22,7 +22,9 @@ from duly.seasons.reports.findings import (
     against_holdings,
     against_provider,
 )
+from duly.seasons.rewards.ledger import SQL as MONEY
 from duly.seasons.rewards.money import Destination
+from duly.seasons.rewards.positions import flagged_in
 from duly.seasons.rewards.terms import first_payout
 
 MAX_FINDINGS = 10_000
@@ -109,15 +111,14 @@ async def compare(
     if not differing:
         return []
     store, season, accounts = opened.store, opened.season, [account for account, _ in differing]
-    flags = {row[0]: row[1] for row in await store.select(SQL["flags"], season.id, accounts)}
+    flagged = flagged_in(await store.select(MONEY["flags"], season.id, accounts))
     rows = await store.select(SQL["proposals"], season.name, cutoff.number, accounts)
     proposals = {(account, reward): id for account, reward, id in rows}
     found = []
     for account, reward in differing:
         book, amount = page[account, reward], due[account, reward]
         proposal = proposals.get((account, reward))
-        flagged = flags.get(account, "cleared") != "cleared"
-        holds = Holds(flagged, cutoff.id if cutoff.awaits_approval else proposal)
+        holds = Holds(account in flagged, cutoff.id if cutoff.awaits_approval else proposal)
         found += [(account, reward, each) for each in against_cutoff(amount, book, holds)]
     return found
 

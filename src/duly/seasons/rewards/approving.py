@@ -6,12 +6,11 @@ from duly.seasons.arguments import one_line, whole
 from duly.seasons.base import OVERSEERS, SeasonNotFound, Who
 from duly.seasons.ranking import cutoffs
 from duly.seasons.ranking.cutoffs import Superseded
-from duly.seasons.rewards.booking import Booking
 from duly.seasons.rewards.changes import Step
 from duly.seasons.rewards.ledger import SQL
 from duly.seasons.rewards.money import Approval, Awaiting, Waiting
 from duly.seasons.rewards.paying import Paying
-from duly.seasons.rewards.terms import first_payout, terms_of
+from duly.seasons.rewards.terms import first_payout
 from duly.store.sql.script import Script, Statement
 
 MAX_PAGE = 10_000
@@ -37,8 +36,7 @@ class Approving(Paying):
             if approved_by is None:
                 raise Superseded
             return Approval(id=id, kind="adjustment", approved_by=approved_by)
-        terms = await terms_of(opened, history[:-1], history[-1], self._destination, [account])
-        booking = Booking(opened, history, terms, self._on_adjustment)
+        booking = await self._booking(opened, history, [account])
 
         def script() -> Script[list[Step]]:
             yield from booking.locking()

@@ -7,6 +7,13 @@ SELECT cutoff, destination FROM duly.season_payouts WHERE season = $1
 -- name: begin payout
 INSERT INTO duly.season_payouts VALUES ($1, $2, $3) ON CONFLICT (season) DO NOTHING
 
+-- name: listener
+SELECT operation FROM duly.season_listeners WHERE season = $1
+
+-- name: set listener
+INSERT INTO duly.season_listeners VALUES ($1, $2)
+ON CONFLICT (season) DO UPDATE SET operation = excluded.operation
+
 -- name: entitled accounts
 SELECT account FROM duly.season_entitlements WHERE season = $1 AND account > $2
 ORDER BY account LIMIT 20000
@@ -20,7 +27,7 @@ SELECT account, reward, amount, cutoff, written_off, taken, waived FROM duly.sea
 WHERE season = $1 AND account = ANY($2) ORDER BY cutoff
 
 -- name: transferred
-SELECT account, reward, amount, state, moved FROM duly.season_transfers
+SELECT account, reward, amount, moved FROM duly.season_transfers
 WHERE season = $1 AND account = ANY($2)
 
 -- name: arrears
@@ -63,7 +70,7 @@ SELECT state, count(*) FROM duly.season_transfers WHERE season = $1 GROUP BY sta
 
 -- name: adjustments
 SELECT a.id, a.season, a.reward, a.amount, a.policy, a.from_cutoff_id, a.cutoff_id, a.reason, a.actor,
-       a.approved_by, a.at, t.state, t.moved,
+       a.approved_by, a.at, t.moved,
        a.paid, a.taken, a.recovered, a.owed, a.put_off, a.written_off
 FROM duly.season_adjustments a LEFT JOIN duly.season_transfers t ON t.id = a.id
 WHERE a.account = $1 AND a.season = coalesce($2, a.season)

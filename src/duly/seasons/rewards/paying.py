@@ -1,20 +1,18 @@
 """`pay` and `correct`: both bring every account to what a cutoff earns, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from duly.engine.operation import Operation
 from duly.engine.twins import twin
-from duly.model.errors import Misuse
 from duly.seasons.arguments import MAX_REASON, one_line
-from duly.seasons.base import Opened, SeasonRefused, SeasonsBase, Who
+from duly.seasons.base import Opened, SeasonRefused, Who
 from duly.seasons.ranking import cutoffs
 from duly.seasons.ranking.cutoffs import Cutoff, Superseded
 from duly.seasons.ranking.drafts import Draft
 from duly.seasons.rewards.booking import Booking
 from duly.seasons.rewards.changes import NOTHING, Earnings, Step, Terms
 from duly.seasons.rewards.ledger import SQL
-from duly.seasons.rewards.money import Adjustment, Destination, Payout
+from duly.seasons.rewards.listening import Listening
+from duly.seasons.rewards.money import Destination, Payout
 from duly.seasons.rewards.positions import planning
 from duly.seasons.rewards.summary import Summary
 from duly.seasons.rewards.terms import check_destination, earnings, first_payout, terms_of
@@ -25,24 +23,8 @@ from duly.store.sql.script import Script, Statement, drive_async
 BATCH = 2000
 
 
-def check_listener(told: Operation[Adjustment, Any] | None) -> Operation[Adjustment, Any] | None:
-    """Return an `on_adjustment` that can be deferred with an `Adjustment`."""
-    if told is not None and (
-        not isinstance(told, Operation)
-        or told.handler.value_type is not Adjustment
-        or told.ephemeral
-    ):
-        raise Misuse(
-            "on_adjustment must be an operation that takes a duly.seasons.Adjustment "
-            "and is not ephemeral"
-        )
-    return told
-
-
-class Paying(SeasonsBase):
+class Paying(Listening):
     """Payouts and corrections."""
-
-    _on_adjustment: Operation[Adjustment, Any] | None
 
     async def pay(
         self, season: str, *, confirm: bool = False, limit: int = 1000, caller: Who = None
@@ -82,6 +64,8 @@ class Paying(SeasonsBase):
             check_destination(opened, paid[1], self._destination)
         new: Cutoff | Draft = draft if draft.changed else old
         if confirm:
+            if paid:
+                await self._require_listener(opened)
             new = await cutoffs.commit(opened, draft, reason)
             paid = await first_payout(opened)
         if not paid:
@@ -119,8 +103,8 @@ class Paying(SeasonsBase):
                     f"cutoff {cutoff.id} was forced, and is not paid until another operator "
                     "approves it with `duly season approve`"
                 )
-            terms = await terms_of(opened, history[:-1], cutoff, self._destination)
-            booking = Booking(opened, history, terms, self._on_adjustment)
+            booking = await self._booking(opened, history)
+            terms = booking.terms
             try:
                 await opened.store.transact(_beginning(booking))
                 for accounts in await _batches(opened, terms):
@@ -128,6 +112,14 @@ class Paying(SeasonsBase):
             except Superseded:
                 continue
             return summary.report(terms.season, cutoff.number, cutoff.id, True, False)
+
+    async def _booking(
+        self, opened: Opened, history: Sequence[Cutoff], accounts: Sequence[str] | None = None
+    ) -> Booking:
+        terms = await terms_of(opened, history[:-1], history[-1], self._destination, accounts)
+        if terms.cutoff > terms.first_paid:
+            await self._require_listener(opened)
+        return Booking(opened, history, terms, self._on_adjustment)
 
     async def _book(self, booking: Booking, script: Script[list[Step]]) -> list[Step]:
         steps = await booking.opened.store.transact(script)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from duly.seasons.rewards.changes import NOTHING, Position, Step, Terms, decide
 from duly.seasons.rewards.ledger import SQL, Ledger
-from duly.store.sql.script import Script, Statement
+from duly.store.sql.script import Rows, Script, Statement
 
 _UNTOUCHED = Position()
 _NONE: Mapping[str, Position] = {}
@@ -21,11 +21,10 @@ class Plan(NamedTuple):
     ledger: Ledger
 
 
-def moved_by(amount: int, state: str | None, moved: int | None) -> int | None:
-    """What a provider's transfer of `amount` moved, or None if it has not ended."""
-    if state not in ("done", "written_off"):
-        return None
-    return moved if moved is not None else amount if state == "done" else 0
+def flagged_in(rulings: Rows) -> set[str]:
+    """The accounts that are pending or confirmed, given the rows of the statement `flags`."""
+    latest = {row[0]: row[1] for row in rulings}
+    return {account for account, kind in latest.items() if kind != "cleared"}
 
 
 def planning(terms: Terms, season_id: int, accounts: list[str], *, lock: bool) -> Script[Plan]:
@@ -42,11 +41,11 @@ def planning(terms: Terms, season_id: int, accounts: list[str], *, lock: bool) -
     for (account, reward), (balance, _) in ledger.wallets.items():
         if reward in positions.get(account, _NONE):
             positions[account][reward].balance = balance
-    flags = {row[0]: row[1] for row in (yield Statement(SQL["flags"], (season_id, accounts)))}
+    flags = flagged_in((yield Statement(SQL["flags"], (season_id, accounts))))
     steps: list[Step] = []
     for account in accounts:
         earned, known = terms.earned.get(account, NOTHING), positions.get(account, _NONE)
-        flagged = flags.get(account, "cleared") != "cleared"
+        flagged = account in flags
         for reward in sorted({*earned, *known}) if known else earned:
             steps += decide(terms, account, reward, known.get(reward, _UNTOUCHED), flagged)
     return Plan(steps, positions, arrears, ledger)
@@ -69,8 +68,8 @@ def _reading_history(terms: Terms, accounts: list[str]) -> Script[dict[str, dict
         for account, reward, approver in (yield approved):
             positions[account][reward].approved_by = approver
     if terms.destination == "provider":
-        for account, reward, amount, state, said in (yield Statement(SQL["transferred"], batch)):
-            if (moved := moved_by(amount, state, said)) is None:
+        for account, reward, amount, moved in (yield Statement(SQL["transferred"], batch)):
+            if moved is None:
                 positions[account][reward].in_transit = True
             else:
                 positions[account][reward].written_off += moved - amount

@@ -14,7 +14,6 @@ from duly.seasons.base import OVERSEERS, SeasonRefused, SeasonsBase, Who, author
 from duly.seasons.events.event import MAX_TIME
 from duly.seasons.rewards.ledger import SQL, WALLET, Ledger
 from duly.seasons.rewards.money import Adjustment, Entry, Spent, Wallet, entitlement_id
-from duly.seasons.rewards.positions import moved_by
 from duly.seasons.rewards.recovery import Split, settled
 from duly.store.records import AuditEntry
 from duly.store.sql.audit import auditing
@@ -94,9 +93,9 @@ async def adjustments_of(
     found = []
     for row in await store.select(SQL["adjustments"], account, season):
         id, name, reward, amount, policy, before, cutoff, reason, actor, approver, *rest = row
-        at, state, said, *parts = rest
+        at, moved, *parts = rest
         split = Split(*parts)
-        if (moved := moved_by(split.moved, state, said)) is not None:
+        if moved is not None:
             split = settled(split, moved)
         found.append(
             Adjustment(
