@@ -13,7 +13,7 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture
 def backend(sqlite_backend):
-    """The console only translates, so one store is enough."""
+    """One store is enough in a browser; test_stores.py draws every page on each."""
     return sqlite_backend
 
 
@@ -57,11 +57,25 @@ async def page(site, browser, complaints):
 
 
 @pytest.fixture
+def follow(page):
+    """Press a link or a button, and wait until the page that it leads to has loaded."""
+
+    async def follow(name, role="link"):
+        async with page.expect_navigation():
+            await page.get_by_role(role, name=name).click()
+
+    return follow
+
+
+@pytest.fixture
 def confirm(page):
     """Press a button, fill in what its dialog asks for, and agree."""
 
     async def confirm(button, **inputs):
-        await page.get_by_role("button", name=button, exact=True).first.click()
+        asking = page.get_by_role("button", name=button, exact=True).first
+        await asking.wait_for()
+        await page.wait_for_load_state()  # a button is drawn before the page's script has run
+        await asking.click()
         for name, text in inputs.items():
             await page.locator(f"dialog [name={name}]").fill(text)
         async with page.expect_navigation():

@@ -82,24 +82,24 @@ async def close_season(seasons, name="autumn", accounts=("ada", "bo", "cy"), **r
     await seasons.admit(name, [event["event_id"] for event in events], "an outage")
 
 
-async def test_a_message_is_found_and_cancelled(app, delivery, page, confirm):
+async def test_a_message_is_found_and_cancelled(app, delivery, page, follow, confirm):
     wanted = (await delivery.submit(message(tag="rare"), caller="shop")).message_id
     await delivery.submit_many([message()] * 50)
     rows = page.locator("tbody tr")
     await page.goto("/console/messages")
     await expect(rows).to_have_count(50)
-    await page.get_by_role("link", name="Next page").click()
+    await follow("Next page")
     await expect(rows).to_have_text([re.compile(wanted)])
     await page.get_by_label("Tag").fill("rare")
     await page.get_by_label("State").select_option("pending")
-    await page.get_by_role("button", name="Filter").click()
-    await page.wait_for_url(re.compile("tag=rare"))
+    await follow("Filter", "button")
+    assert "tag=rare" in page.url
     await expect(rows).to_have_text([re.compile(wanted)])
     await delivery.submit(message(tag="rare"))
     await expect(rows).to_have_count(2)
 
     await page.get_by_label("Message ID").fill(wanted)
-    await page.get_by_role("button", name="Find").click()
+    await follow("Find", "button")
     await confirm("Cancel")
     await expect(page.locator("#state")).to_have_text("cancelled")
     assert (await delivery.query(wanted)).state == "CANCELLED"
@@ -131,7 +131,7 @@ async def test_a_failed_message_is_redelivered_and_its_destination_deleted(
 
 
 async def test_a_review_is_resolved_and_an_adjustment_approved(
-    app, seasons, provider, page, confirm
+    app, seasons, provider, page, follow, confirm
 ):
     await close_season(seasons)
     await seasons.seal("autumn")
@@ -139,7 +139,7 @@ async def test_a_review_is_resolved_and_an_adjustment_approved(
     await seasons.pay("autumn", confirm=True)
     await work(app)
     await page.goto("/console/seasons")
-    await page.get_by_role("link", name="Payout").click()
+    await follow("Payout")
     await expect(page.get_by_text("2 of 3")).to_be_visible()
     await confirm("Send again", reason="they have mended it")
     await work(app)
@@ -157,9 +157,9 @@ async def test_a_review_is_resolved_and_an_adjustment_approved(
 
     provider.forget()
     provider.calls.clear()
-    await page.get_by_role("link", name="Reconciliation").click()
+    await follow("Reconciliation")
     assert provider.calls == []
-    await page.get_by_role("button", name="Reconcile").click()
+    await follow("Reconcile", "button")
     await expect(page.get_by_text("provider lacks")).to_have_count(5)
 
 
@@ -194,7 +194,7 @@ async def test_the_map_names_each_partitions_nodes_in_text(app, store_url, page)
         await expect(page.get_by_role("cell", name="controller")).to_have_count(1)
 
 
-async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, confirm):
+async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, follow, confirm):
     async def shows(times):
         await expect(page.locator("main")).to_contain_text(HOSTILE)
         assert (await page.locator("main").text_content()).count(HOSTILE) >= times
@@ -214,14 +214,14 @@ async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, c
     await shows(1)
 
     await page.goto("/console/seasons")
-    await page.get_by_role("link", name=HOSTILE).click()
+    await follow(HOSTILE)
     await expect(page.get_by_text("1 of 1 lag")).to_be_visible()
     await shows(4)
-    await page.get_by_role("link", name="Standings").click()
+    await follow("Standings")
     await page.get_by_label("Account").fill(HOSTILE)
-    await page.get_by_role("button", name="Find").click()
+    await follow("Find", "button")
     await expect(page.locator("tr[aria-current]")).to_contain_text(HOSTILE)
-    await page.get_by_role("link", name="Payout").click()
+    await follow("Payout")
     await shows(3)
     await confirm("Approve")
     provider.refuse()
@@ -230,8 +230,8 @@ async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, c
     await page.reload()
     await shows(3)
     await confirm("Write off", reason=HOSTILE)
-    await page.get_by_role("link", name="Reconciliation").click()
-    await page.get_by_role("button", name="Reconcile").click()
+    await follow("Reconciliation")
+    await follow("Reconcile", "button")
     await expect(page.get_by_text("written off", exact=True)).to_be_visible()
     await expect(page.locator(".alerts")).to_contain_text("<img src=x onerror=alert(1)>")
     await shows(1)

@@ -13,6 +13,7 @@ from duly.audit.holds import list_holds
 from duly.cluster import Cluster
 from duly.model.caller import LOCAL
 from tests.engine.kit import Job, drain, raiser
+from tests.support.waiting import until
 
 HOSTILE = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}{id}"
 
@@ -96,6 +97,18 @@ async def test_overview_names_what_is_retrying_and_tells_exceptions_apart(app, b
         await expect(page.locator(".alerts")).to_contain_text(words)
 
 
+async def test_overview_says_that_more_types_are_failing_than_it_lists(app, page):
+    async def fail(value: Job) -> None:
+        raise OSError("no route")
+
+    for n in range(6):
+        await app.operation(f"job{n}", retry=duly.Retry(delay=3600))(fail).defer(Job())
+    await drain(app)
+    await page.goto("/console")
+    await page.get_by_role("link", name="More types are failing").click()
+    await expect(page.locator("tbody tr")).to_have_count(6)
+
+
 async def test_keyboard_finds_and_cancels_and_going_back_changes_nothing(bank, page, confirm):
     handle = await bank.issue.defer(Invoice())
     await page.goto("/console/holds")
@@ -162,7 +175,7 @@ async def test_sign_in_hides_its_cookie_from_scripts_and_revocation_ends_it(app,
     await page.get_by_label("Token").fill("duly_wrong")
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("alert")).to_contain_text("The token is wrong")
-    assert "403" in complaints.pop()
+    assert "403" in (await until(lambda: complaints, "the browser's complaint")).pop()
     await page.get_by_label("Token").fill(text)
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("State")).to_have_value("failed")
@@ -180,5 +193,5 @@ async def test_form_on_another_page_cannot_act(bank, site, page, complaints):
     )
     await page.get_by_role("button").click()
     await expect(page.get_by_role("alert")).to_contain_text("did not come from a page of the")
-    assert "403" in complaints.pop()
+    assert "403" in (await until(lambda: complaints, "the browser's complaint")).pop()
     assert (await handle.status()).state == "accepted"

@@ -36,11 +36,10 @@ class Page:
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """A line of text that a confirmation asks for."""
+    """A line of text that a confirmation requires."""
 
     name: str
     label: str
-    required: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,4 +57,11 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-FILTERS = {f.__name__: f for f in (span, relative, exact, number, plural, pretty, sentence)}
+def stopped(text: str) -> str:
+    """Make a sentence of a message, with a full stop unless it has its own ending."""
+    return sentence(text) + ("" if text.endswith((".", "?", "!")) else ".")
+
+
+FILTERS = {
+    f.__name__: f for f in (span, relative, exact, number, plural, pretty, sentence, stopped)
+}

@@ -7,6 +7,7 @@ const dialog = document.querySelector("dialog");
 const pulse = document.getElementById("pulse");
 let paused = false;
 let pressed = false;
+let asking = false;
 
 async function load(address, options) {
   const response = await fetch(address, { ...options, signal: AbortSignal.timeout(10000) });
@@ -18,8 +19,11 @@ document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.hasAttribute("data-ask")) return;
   event.preventDefault();
+  if (asking) return;
+  asking = true; // a refresh would take the form away, and only one on the page can be submitted
   const body = new URLSearchParams(new FormData(form));
   const answer = await load(form.getAttribute("action"), { method: "POST", body }).catch(() => null);
+  asking = false;
   const question = answer?.page.getElementById("confirm");
   if (!question) return form.submit(); // the browser shows what went wrong
   dialog.replaceChildren(question);
@@ -45,22 +49,27 @@ function identity(element) {
   return [element.tagName, element.id, element.getAttribute("href"), does].join();
 }
 
+function alike(name) {
+  return [...content.querySelectorAll("a, button, summary")].filter((each) => identity(each) === name);
+}
+
 function replace(fresh) {
   const focused = content.contains(document.activeElement) && identity(document.activeElement);
+  const fromLast = focused && alike(focused).reverse().indexOf(document.activeElement);
   const scrolled = [...content.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
   const opened = [...content.querySelectorAll("details[open]")].map((each) => each.id);
   content.replaceChildren(...fresh.childNodes);
   content.querySelectorAll("details").forEach((each) => (each.open = opened.includes(each.id)));
   content.querySelectorAll(".scroll").forEach((each, at) => (each.scrollLeft = scrolled[at] ?? 0));
   if (!focused) return;
-  const same = [...content.querySelectorAll("a, button, summary")].find((each) => identity(each) === focused);
-  (same ?? content.parentElement).focus({ preventScroll: true });
+  const same = alike(focused); // alerts, which come and go, repeat the links below them
+  (same.at(-1 - fromLast) ?? same[0] ?? content.parentElement).focus({ preventScroll: true });
 }
 
 function busy() {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && content.contains(selection.anchorNode);
-  return paused || pressed || selecting || document.hidden || dialog.open;
+  return paused || pressed || asking || selecting || document.hidden || dialog.open;
 }
 
 function show(state) {
@@ -72,9 +81,10 @@ async function refresh() {
     const answer = await load(location.href).catch(() => null);
     if (answer?.response.redirected) return location.reload(); // the session has ended
     if (!busy()) {
-      show(answer?.response.ok ? "Live" : "Out of date");
-      if (answer?.response.ok) {
-        replace(answer.page.getElementById("content"));
+      const fresh = answer?.response.ok && answer.page.getElementById("content");
+      show(fresh ? "Live" : "Out of date");
+      if (fresh) {
+        replace(fresh);
         if (!answer.page.getElementById("pulse")) return pulse.remove(); // nothing more can change
       }
     }
