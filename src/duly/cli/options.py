@@ -20,3 +20,17 @@ CallerOption = Annotated[
     str | None, typer.Option("--caller", metavar="ID", help="Who asks. Default: local.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+KeyOption = Annotated[
+    str | None,
+    typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
+]
+SinceOption = Annotated[
+    str | None,
+    typer.Option("--since", metavar="TIME", help="Created since a time, or an age such as 2h."),
+]
+UntilOption = Annotated[
+    str | None, typer.Option("--until", metavar="TIME", help="Created before a time, or an age.")
+]
+AfterOption = Annotated[
+    str | None, typer.Option("--after", metavar="ID", help="The last ID of the page before.")
+]

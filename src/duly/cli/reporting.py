@@ -5,7 +5,14 @@ from typing import Annotated
 import typer
 
 from duly.cli.loading import complete, load_app
-from duly.cli.options import AppOption, JsonOption, StoreOption
+from duly.cli.options import (
+    AfterOption,
+    AppOption,
+    JsonOption,
+    SinceOption,
+    StoreOption,
+    UntilOption,
+)
 from duly.cli.terminal import say, show_json
 from duly.cli.times import read_past
 from duly.engine.app import MAX_PAGE
@@ -23,12 +30,8 @@ def list_operations(
     name: Annotated[
         str | None, typer.Option("--type", metavar="TYPE", help="Only this operation type.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Created since a time, or an age such as 2h.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Created before a time, or an age.")
-    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     correlation: Annotated[
         str | None,
         typer.Option(metavar="ID", help="Only the chain that began with this operation."),
@@ -36,9 +39,7 @@ def list_operations(
     limit: Annotated[
         int, typer.Option(min=1, max=MAX_PAGE, metavar="N", help="The size of a page.")
     ] = 100,
-    after: Annotated[
-        str | None, typer.Option(metavar="ID", help="The last ID of the page before.")
-    ] = None,
+    after: AfterOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
     store: StoreOption = None,

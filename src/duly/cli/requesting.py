@@ -11,7 +11,13 @@ import typer
 
 from duly.cli.fields import fields_of, read_flags
 from duly.cli.loading import complete, load_app
-from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
+from duly.cli.options import (
+    AppOption,
+    CallerOption,
+    JsonOption,
+    KeyOption,
+    StoreOption,
+)
 from duly.cli.terminal import one_line, printable, say, show_json
 from duly.cli.times import read_duration, read_instant
 from duly.engine.operation import Operation
@@ -33,10 +39,6 @@ Type = Annotated[
 Value = Annotated[
     str | None, typer.Option(metavar="JSON", help="The whole value; - reads it from stdin.")
 ]
-Key = Annotated[
-    str | None,
-    typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
-]
 Help = Annotated[bool, typer.Option("--help", help="Show this message, with the fields of TYPE.")]
 
 
@@ -45,7 +47,7 @@ def run(
     ctx: typer.Context,
     name: Type = None,
     value: Value = None,
-    key: Key = None,
+    key: KeyOption = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
@@ -94,7 +96,7 @@ def defer(
         str | None,
         typer.Option(metavar="NAME", help="Refuse if an unfinished operation has this name."),
     ] = None,
-    key: Key = None,
+    key: KeyOption = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,

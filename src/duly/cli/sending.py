@@ -10,7 +10,16 @@ import typer
 from duly.cli import sinks
 from duly.cli.files import read_file
 from duly.cli.loading import complete
-from duly.cli.options import AppOption, CallerOption, JsonOption, StoreOption
+from duly.cli.options import (
+    AfterOption,
+    AppOption,
+    CallerOption,
+    JsonOption,
+    KeyOption,
+    SinceOption,
+    StoreOption,
+    UntilOption,
+)
 from duly.cli.terminal import say, show_json, show_table
 from duly.cli.times import read_duration, read_instant, read_past, spell
 from duly.model.errors import MalformedValue, Misuse, Violation
@@ -55,10 +64,7 @@ def send(
     at: At = None,
     tag: Tag = None,
     reference: Reference = None,
-    key: Annotated[
-        str | None,
-        typer.Option("--key", metavar="KEY", help="A repeat with this key gets the first answer."),
-    ] = None,
+    key: KeyOption = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
@@ -131,16 +137,10 @@ def list_messages(
     sink_type: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Such as http or kafka.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Created since a time, or an age such as 2h.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Created before a time, or an age.")
-    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The size of a page.")] = 100,
-    after: Annotated[
-        str | None, typer.Option(metavar="ID", help="The last ID of the page before.")
-    ] = None,
+    after: AfterOption = None,
     caller: CallerOption = None,
     as_json: JsonOption = False,
     spec: AppOption = None,
