@@ -1,7 +1,6 @@
 """An app's observed journal and its observers, as users reach them."""
 
 import asyncio
-import difflib
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
@@ -15,7 +14,7 @@ from duly.engine.app import App
 from duly.engine.options import check_name
 from duly.engine.twins import twin
 from duly.model.caller import Caller, as_caller
-from duly.model.errors import DeclarationError, NotFound, StoreUnavailable
+from duly.model.errors import DeclarationError, StoreUnavailable, misnamed
 from duly.model.ids import parse_id
 from duly.store.records import AuditEntry
 
@@ -113,10 +112,7 @@ class Journal:
         who.require("operator")
         store, names = (await self._app.session()).store, await self._names()
         if name not in names:
-            close = difflib.get_close_matches(str(name), names, n=1)
-            known = ", ".join(names) or "none"
-            remedy = f'did you mean "{close[0]}"?' if close else f"the observers are: {known}"
-            raise NotFound(f'no observer named "{name}"; {remedy}')
+            raise misnamed("observer", name, names, "the observers are")
         await store.feed(after, 1)  # refuses a bad cursor
         data = {"observer": name, "after": after}
         await store.audit([AuditEntry("observer.replayed", who.id, None, data)])

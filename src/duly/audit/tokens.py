@@ -9,17 +9,16 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS, LOCAL, ROLES, Caller
-from duly.model.errors import Misuse, NotFound
+from duly.model.errors import Misuse, NotFound, Unauthenticated
 from duly.model.ids import new_id
 from duly.model.time import SECOND, Duration, rfc3339, to_datetime, to_seconds
-from duly.store.port import Document
+from duly.store.port import Document, Store
 from duly.store.records import AuditEntry
 
 PREFIX = "duly_"
@@ -28,6 +27,8 @@ MAX_TOKENS = 10_000
 # How long a server relies on what it has read, and so how long a revocation may take.
 FRESH_SECONDS = 1
 _KIND = "token"
+# One document, there from the first token on, that holds at least the number of active tokens.
+_TALLY = "token.tally"
 _ID = re.compile(r"[0-9a-f]{16}")
 _TOKEN = re.compile(rf"{PREFIX}({_ID.pattern})_[0-9a-f]{{64}}")
 
@@ -70,9 +71,8 @@ async def create(app: App, caller: Caller, lifetime: Duration | None = None) -> 
     if unknown := sorted(set(caller.roles) - ROLES):
         raise Misuse(f"{unknown[0]!r} is no role; the roles are {', '.join(sorted(ROLES))}")
     seconds = None if lifetime is None else to_seconds(lifetime, "a token's life", positive=True)
-    if sum(token.state == "active" for token in await listed(app)) >= MAX_TOKENS:
-        raise Misuse(f"{MAX_TOKENS:,} tokens are active; revoke some, or use App(authenticate=...)")
     store = (await app.session()).store
+    await _make_room(app, store)
     now, token_id = await store.now(), secrets.token_hex(8)
     text = f"{PREFIX}{token_id}_{secrets.token_hex(32)}"
     body = {
@@ -129,13 +129,6 @@ def presented(authorization: str) -> str | None:
     return text.strip() if scheme.lower() == "bearer" and text.strip().startswith(PREFIX) else None
 
 
-def forwarded(header_names: Iterable[str]) -> bool:
-    """Whether a request came through a proxy, and so is not local although its peer is."""
-    return any(
-        name.startswith(("forwarded", "x-forwarded", "x-real-ip", "via")) for name in header_names
-    )
-
-
 class Verifier:
     """Checks tokens for one server, and asks the store about each at most once a second."""
 
@@ -149,10 +142,16 @@ class Verifier:
         """Whether a token has ever been made. Revocation and expiry do not undo that."""
         started = time.monotonic()
         if not self._required and started - self._looked >= FRESH_SECONDS:
-            if await (await self._app.session()).store.documents(_KIND):
+            if await (await self._app.session()).store.documents(_TALLY):
                 self._required = True
             self._looked = started
         return self._required
+
+    async def holder(self, text: str) -> Caller:
+        """Return who holds a token, or refuse the request that came with it."""
+        if caller := await self.caller(text):
+            return caller
+        raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
 
     async def caller(self, text: str) -> Caller | None:
         """Return who holds a token, or `None` if it is wrong, expired or revoked."""
@@ -173,6 +172,19 @@ class Verifier:
             self._known.clear()
         self._known[digest] = started, token.caller
         return token.caller
+
+
+async def _make_room(app: App, store: Store) -> None:
+    """Count one more token. Only a tally that has reached the limit has the tokens read."""
+    while True:
+        [tally] = await store.documents(_TALLY) or [Document(_TALLY, "active", "0")]
+        if (active := int(tally.body)) >= MAX_TOKENS:
+            active = sum(token.state == "active" for token in await listed(app))
+        if active >= MAX_TOKENS:
+            remedy = "revoke some, or use App(authenticate=...)"
+            raise Misuse(f"{MAX_TOKENS:,} tokens are active; {remedy}")
+        if await store.write_document(replace(tally, body=str(active + 1))):
+            return
 
 
 def _entry(action: str, token: Token, entry_id: str) -> AuditEntry:

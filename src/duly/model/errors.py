@@ -1,6 +1,7 @@
 """What Duly raises to its callers. Each message gives the cause and the remedy."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -84,6 +85,12 @@ class Purged(NotFound):
     """The operation existed, and what was asked for has been purged."""
 
     code = "operation.purged"
+
+
+class Unauthenticated(DulyError):
+    """The request does not prove who sends it."""
+
+    code = "request.unauthenticated"
 
 
 class Forbidden(DulyError):
@@ -182,6 +189,14 @@ class Cancelled(Ended):
     """The operation was cancelled."""
 
     verb = "was cancelled"
+
+
+def misnamed(kind: str, name: str, known: Collection[str], listing: str) -> NotFound:
+    """Return the error for an unknown name, with the nearest one, or else all after `listing`."""
+    close = difflib.get_close_matches(str(name), known, n=1)
+    names = ", ".join(sorted(known)) or "none"
+    remedy = f'did you mean "{close[0]}"?' if close else f"{listing}: {names}"
+    return NotFound(f'no {kind} named "{name}"; {remedy}')
 
 
 def ended(operation_id: str, state: State, error: Error | None) -> Ended:

@@ -6,7 +6,6 @@ from grpc import StatusCode
 
 from duly.model import errors
 from duly.model.failure import whereabouts
-from duly.rpc.callers import Unauthenticated
 
 log = logging.getLogger("duly.rpc")
 
@@ -19,7 +18,7 @@ _CODES: dict[type, StatusCode] = {
     errors.InvalidValue: StatusCode.INVALID_ARGUMENT,
     errors.KeyConflict: StatusCode.INVALID_ARGUMENT,
     errors.ValueTooLarge: StatusCode.RESOURCE_EXHAUSTED,
-    Unauthenticated: StatusCode.UNAUTHENTICATED,
+    errors.Unauthenticated: StatusCode.UNAUTHENTICATED,
     errors.Forbidden: StatusCode.PERMISSION_DENIED,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.Duplicate: StatusCode.ALREADY_EXISTS,

@@ -16,7 +16,7 @@ from duly.delivery import Delivery
 from duly.engine import traces
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS
-from duly.model.errors import Forbidden
+from duly.model.errors import Forbidden, Unauthenticated
 from duly.model.route import Route
 from duly.seasons import Seasons
 from duly.web import (
@@ -34,7 +34,7 @@ from duly.web import (
     owner,
 )
 from duly.web.endpoint import Call, Endpoint
-from duly.web.problems import NoRoute, Stopping, Unauthenticated, WrongMethod, problem
+from duly.web.problems import NoRoute, Stopping, WrongMethod, problem
 from duly.web.schemas import Schemas
 
 if TYPE_CHECKING:

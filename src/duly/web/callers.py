@@ -1,7 +1,6 @@
 """Who is the caller of a request, and what that caller may reach."""
 
 import inspect
-import ipaddress
 import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -12,8 +11,9 @@ from starlette.requests import Request
 from duly.audit import tokens
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS, LOCAL, Caller
-from duly.model.errors import Forbidden
-from duly.web.problems import Internal, Unauthenticated, fault
+from duly.model.errors import Forbidden, Unauthenticated
+from duly.model.locality import forwarded, is_loopback
+from duly.web.problems import Internal, fault
 
 # Says who a request is from while the app has neither tokens nor `authenticate`.
 Unguarded: TypeAlias = Callable[[Request], Caller]
@@ -36,9 +36,7 @@ class Gate:
     async def identify(self, request: Request) -> Caller:
         """Return the caller, or refuse the request."""
         if text := tokens.presented(",".join(request.headers.getlist("authorization"))):
-            if caller := await self._tokens.caller(text):
-                return caller
-            raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
+            return await self._tokens.holder(text)
         if not await self.guarded():
             return self._unguarded(request)
         if self._app.authenticate is None:
@@ -74,7 +72,7 @@ def local(request: Request) -> Caller:
     headers = request.headers
     if request.client is None or not is_loopback(request.client.host):
         raise Forbidden("only requests from this machine are served")
-    if tokens.forwarded(headers):
+    if forwarded(headers):
         raise Forbidden("a forwarded request is not local; connect directly, without a proxy")
     host = ",".join(headers.getlist("host")).lower()
     parts = _HOST.fullmatch(host)
@@ -84,14 +82,6 @@ def local(request: Request) -> Caller:
     if foreign_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         raise Forbidden("a page of another origin sent this request; open the address directly")
     return LOCAL
-
-
-def is_loopback(host: str) -> bool:
-    """Whether a host is this machine by its very spelling. No name is resolved."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def holds(caller: Caller, role: str | tuple[str, ...] | None) -> bool:

@@ -19,12 +19,6 @@ log = logging.getLogger("duly.web")
 MEDIA_TYPE = "application/problem+json"
 
 
-class Unauthenticated(errors.DulyError):
-    """The request does not prove who sends it."""
-
-    code = "request.unauthenticated"
-
-
 class NoRoute(errors.DulyError):
     """Nothing is served at the path."""
 
@@ -59,7 +53,7 @@ STATUSES: dict[type | str, int] = {
     errors.MalformedValue: 400,
     "rule": 400,
     "unauthenticated": 401,
-    Unauthenticated: 401,
+    errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     "forbidden": 403,
     NoRoute: 404,
@@ -101,7 +95,7 @@ def problem(error: Exception, **members: str) -> JSONResponse:
     if isinstance(error, errors.StoreError | Internal):
         log.error("a request failed: %s", error)
     elif isinstance(error, errors.Forbidden) and error.anonymous:
-        error = Unauthenticated(str(error))
+        error = errors.Unauthenticated(str(error))
     cause = _CAUSES.get(error.code, type(error))
     keys = [error.kind] if isinstance(error, errors.Rejected) else cause.__mro__
     status = next(STATUSES[key] for key in keys if key in STATUSES)

@@ -10,6 +10,7 @@ import uvicorn
 
 from duly.engine.app import App
 from duly.model.errors import Misuse
+from duly.model.locality import is_loopback
 from duly.web import callers
 from duly.web.api import Api
 
@@ -23,7 +24,7 @@ _REMEDIES = {
 
 async def check_host(app: App, host: str) -> None:
     """Refuse to listen beyond loopback for an app that cannot tell its callers apart."""
-    if not callers.is_loopback(host) and not await callers.Gate(app, callers.local).guarded():
+    if not is_loopback(host) and not await callers.Gate(app, callers.local).guarded():
         raise Misuse(
             f"cannot serve on {host!r}, as nothing says who may call; make a token with "
             "`duly token create CALLER`, set App(authenticate=...), or use --host 127.0.0.1"

@@ -6,11 +6,10 @@ from starlette.responses import Response
 from duly.audit import tokens
 from duly.engine.app import App
 from duly.model.caller import ANONYMOUS, Caller
-from duly.model.errors import Forbidden
+from duly.model.errors import Forbidden, Unauthenticated
 from duly.web import callers
 from duly.web.console import sessions
 from duly.web.console.addresses import link
-from duly.web.problems import Unauthenticated
 
 SESSION = "duly_session"
 
@@ -37,9 +36,7 @@ class Door:
 
     async def sign_in(self, token: str) -> str:
         """Return the secret of a new session for an operator's token."""
-        if not (caller := await self._tokens.caller(token)):
-            raise Unauthenticated("the token is wrong, expired or revoked; ask for a new one")
-        if not callers.holds(caller, "operator"):
+        if not callers.holds(await self._tokens.holder(token), "operator"):
             raise Unauthenticated("this token lacks the role operator; use one that has it")
         return await sessions.begin(self._app, token)
 

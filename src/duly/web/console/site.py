@@ -16,7 +16,7 @@ from starlette.responses import RedirectResponse, Response
 
 from duly.engine.app import App
 from duly.model.caller import Caller
-from duly.model.errors import Misuse
+from duly.model.errors import Misuse, Unauthenticated
 from duly.web import callers
 from duly.web.binding import read_body
 from duly.web.console import door, sessions, wording
@@ -24,7 +24,7 @@ from duly.web.console.addresses import ROOT, here, link, within
 from duly.web.console.page import Action, Form, Page, Section
 from duly.web.console.sections import SECTIONS
 from duly.web.endpoint import Call
-from duly.web.problems import NoRoute, Unauthenticated, problem
+from duly.web.problems import NoRoute, problem
 
 _MAX_FORM = 2**20
 _MAX_FIELDS = 50
