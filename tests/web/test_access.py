@@ -228,3 +228,40 @@ async def test_the_store_never_holds_a_tokens_secret(app):
     store = (await app.session()).store
     kept = str([await store.documents("token"), await store.audit_log()])
     assert ("ada" in kept, text[-64:] in kept) == (True, False)
+
+
+async def test_only_active_tokens_count_towards_the_limit(app, backend, monkeypatch):
+    monkeypatch.setattr(tokens, "MAX_TOKENS", 3)
+    ada = duly.Caller("ada")
+    (first, _), *_ = await asyncio.gather(*(tokens.create(app, ada, s) for s in (None, None, 60)))
+    for free_a_place in (lambda: tokens.revoke(app, first.id), lambda: backend.advance(61)):
+        with pytest.raises(Misuse, match="3 tokens are active"):
+            await tokens.create(app, ada)
+        await free_a_place()
+        await tokens.create(app, ada)
+    assert [token.state for token in await tokens.listed(app)].count("active") == 3
+
+
+async def test_neither_a_new_token_nor_a_new_server_reads_the_other_tokens(app, monkeypatch):
+    await tokens.create(app, duly.Caller("ada"))
+    store, read = (await app.session()).store, []
+    documents = store.documents
+
+    async def recording(*selection):
+        read.extend(found := await documents(*selection))
+        return found
+
+    monkeypatch.setattr(store, "documents", recording)
+    await tokens.create(app, duly.Caller("bob"))
+    assert await tokens.Verifier(app).required()
+    assert read
+    assert "ada" not in str(read)
+
+
+async def test_another_tenants_auditor_cannot_tell_a_purged_journal_from_none(app, shop):
+    done = await shop.now.execute({}, caller=duly.Caller("ada", "north"))
+    await retention.erase(app, done.id, confirm=True)
+    for tenant, code in (("north", "operation.purged"), ("south", "operation.not_found")):
+        with pytest.raises(NotFound) as refusal:
+            await app.handle(done.id).journal(caller=duly.Caller("eve", tenant, ["auditor"]))
+        assert refusal.value.code == code

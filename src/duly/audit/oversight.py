@@ -80,11 +80,8 @@ async def log(
 
 async def _visible(app: App, caller: Caller, ids: Sequence[str]) -> set[str]:
     """Those of the operations, purged or not, that are within the caller's tenant if it has one."""
-    store = (await app.session()).store
-    owners = {key: stored.owner for key, stored in (await store.read(ids)).items()}
-    if gone := [key for key in ids if key not in owners]:
-        owners |= {key: stone.owner for key, stone in (await store.tombstones(gone)).items()}
-    return {key for key, owner in owners.items() if caller.oversees(owner)}
+    found = await repair.known(await app.session(), ids)
+    return {key for key, it in found.items() if caller.oversees(it.owner)}
 
 
 def _tenant_of(entry: AuditEntry) -> str | None:

@@ -3,38 +3,36 @@
 from collections.abc import Sequence
 
 from duly.delivery.history import status_of
-from duly.delivery.messages import (
-    MessageStatus,
-)
+from duly.delivery.messages import MessageStatus
 from duly.engine import repair
 from duly.engine.session import Session
 from duly.model.caller import Caller
-from duly.model.errors import Misuse, NotFound
+from duly.model.errors import Misuse, NotFound, Purged
 from duly.model.ids import parse_id
 from duly.model.keys import reference_digest
 from duly.model.states import MESSAGE_TYPE
 from duly.store.port import Stored
+from duly.store.records import Tombstone
 
 
 async def find(session: Session, id: str | None, reference: str | None, caller: Caller) -> Stored:
     """A malformed ID, an unknown one and another caller's all get the same answer."""
     if (id is None) == (reference is None):
         raise Misuse("give either the message's ID or its reference")
-    missing = NotFound("there is no such message; a reference names one only until it ends")
     if reference is not None:
         id = await session.store.referenced(reference_digest(MESSAGE_TYPE, caller, reference))
+
+    def sees(it: Stored | Tombstone) -> bool:
+        oversees = "operator" in caller.roles and caller.oversees(it.owner)
+        return it.type == MESSAGE_TYPE and (oversees or it.owner == caller.owner)
+
     try:
-        id = parse_id(id or "")
+        return await repair.read(session, parse_id(id or ""), sees)
+    except Purged:
+        raise
     except NotFound:
-        raise missing from None
-    stored = (await session.store.read([id])).get(id)
-    found = stored or (await session.store.tombstones([id])).get(id)
-    if found is None or found.type != MESSAGE_TYPE:
-        raise missing
-    oversees = "operator" in caller.roles and caller.oversees(found.owner)
-    if found.owner != caller.owner and not oversees:
-        raise missing
-    return stored or await repair.read(session, id)
+        message = "there is no such message; a reference names one only until it ends"
+        raise NotFound(message) from None
 
 
 async def status(session: Session, stored: Stored) -> MessageStatus:

@@ -23,7 +23,7 @@ from duly.delivery.searching import matching
 from duly.delivery.sending import Sender
 from duly.delivery.sinks import Sink
 from duly.delivery.storing import store_all
-from duly.engine import repair
+from duly.engine import browsing, repair
 from duly.engine.admit import admit
 from duly.engine.app import App
 from duly.engine.repeats import first_request
@@ -191,10 +191,7 @@ class Delivery:
         """List messages by when they were submitted, newest first. `after` is a page's last ID."""
         queries = matching(as_caller(caller), state, tag, sink_type, since, until, after, limit)
         session = await self.app.session()
-        found = {each.id: each for query in queries for each in await session.store.search(query)}
-        return await statuses(
-            session, [found[each] for each in sorted(found, reverse=True)[:limit]]
-        )
+        return await statuses(session, await browsing.search(session.store, queries))
 
     submit_sync = twin(submit)
     submit_many_sync = twin(submit_many)

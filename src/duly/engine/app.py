@@ -1,6 +1,5 @@
 """The app: a set of declared operations, and the store that they live in."""
 
-import difflib
 import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
@@ -9,7 +8,7 @@ from datetime import datetime
 from typing import Any, Self, Unpack, cast
 from uuid import UUID
 
-from duly.engine import repair
+from duly.engine import browsing, repair
 from duly.engine.chores import Chore
 from duly.engine.declaring import Declare
 from duly.engine.discovery import discover, importing
@@ -26,7 +25,7 @@ from duly.engine.settings import default_store, read_lease
 from duly.engine.status import Summary, summarize
 from duly.engine.twins import twin
 from duly.engine.worker import GRACE, SLOTS, Worker
-from duly.model.errors import DeclarationError, Misuse, NotFound
+from duly.model.errors import DeclarationError, Misuse, misnamed
 from duly.model.ids import parse_id
 from duly.model.retention import Retention
 from duly.model.states import State
@@ -144,10 +143,7 @@ class App:
     def named(self, name: str) -> Operation[Any, Any]:
         """Return the operation type of that name."""
         if name not in self.operations:
-            close = difflib.get_close_matches(name, self.operations, n=1)
-            known = ", ".join(sorted(self.operations)) or "none"
-            remedy = f'did you mean "{close[0]}"?' if close else f"this app declares: {known}"
-            raise NotFound(f'no operation named "{name}"; {remedy}')
+            raise misnamed("operation", name, self.operations, "this app declares")
         return self.operations[name]
 
     def handle(self, operation_id: str | UUID) -> Handle[Any]:
@@ -196,7 +192,8 @@ class App:
             after=None if after is None else parse_id(after),
             limit=limit,
         )
-        return [summarize(stored) for stored in await (await self.session()).store.search(query)]
+        found = await browsing.search((await self.session()).store, [query])
+        return [summarize(stored) for stored in found]
 
     async def replay_all(self, type: str) -> list[Handle[Any]]:
         """Replay each dead letter of a type that has no replay yet, and return the new operations."""

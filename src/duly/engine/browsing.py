@@ -1,4 +1,4 @@
-"""Searches that answer quickly whatever is stored, by looking only so far for each page."""
+"""Searches that answer quickly whatever is stored, by looking only so far at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from duly.store.port import Query, Store, Stored
 T = TypeVar("T")
 
 REACH = 10_000
+_GROWTH = 8
 
 
 class Page(NamedTuple, Generic[T]):
@@ -16,6 +17,15 @@ class Page(NamedTuple, Generic[T]):
 
     items: list[T]
     after: str | None
+
+
+async def search(store: Store, queries: Sequence[Query]) -> list[Stored]:
+    """Browse until the page is full, so that a short one means that nothing more matches."""
+    found, after = await browse(store, queries)
+    while after is not None and (left := queries[0].limit - len(found)):
+        more, after = await browse(store, [replace(q, after=after, limit=left) for q in queries])
+        found += more
+    return found
 
 
 async def browse(store: Store, queries: Sequence[Query]) -> Page[Stored]:
@@ -32,14 +42,18 @@ async def _sift(store: Store, query: Query) -> Page[Stored]:
         return _cut(await store.search(replace(query, limit=wanted)), query.limit, None)
     given: list[str | None] = [by for by in (query.state, query.type) if by is not None]
     indexes = given or [None]
-    for size in (wanted, max(wanted, REACH)):  # most pages are filled by the first few
-        walks = [await store.newest(by, query.after, size) for by in indexes]
+    found: list[Stored] = []
+    after, size, reach = query.after, wanted, max(wanted, REACH)
+    while size:  # it starts small, as most pages are filled by the first few
+        walks = [await store.newest(by, after, size) for by in indexes]
         # Each index has every match, so the best is the one that gets furthest back.
-        ids = min(walks, key=lambda walk: walk[-1] if len(walk) == size else "")
-        found = await store.search(replace(query, among=ids, limit=wanted))
+        if ids := min(walks, key=lambda walk: walk[-1] if len(walk) == size else ""):
+            found += await store.search(replace(query, among=ids, limit=wanted - len(found)))
         after = ids[-1] if len(ids) == size else None
         if len(found) == wanted or after is None:
             break
+        reach -= size
+        size = min(size * _GROWTH, reach)
     return _cut(found, query.limit, after)
 
 

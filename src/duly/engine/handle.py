@@ -86,8 +86,7 @@ class Handle(Generic[O_co]):
         """Return its canonical records in order. That takes the role auditor, and is recorded."""
         session, reader = await self._app.session(), as_caller(caller)
         reader.require("auditor")
-        if not reader.oversees((await repair.read(session, self.id)).owner):
-            raise repair.missing(self.id)
+        await repair.read(session, self.id, lambda it: reader.oversees(it.owner))
         records = await session.store.journal(self.id)
         if not records:
             raise repair.purged(self.id, "its journal")

@@ -1,31 +1,41 @@
 """What callers and operators do to an existing operation: cancel, reschedule and replay."""
 
-from collections.abc import AsyncIterator, Container, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 
-from duly.engine import settle, traces
+from duly.engine import browsing, settle, traces
 from duly.engine.admit import admit
 from duly.engine.session import Session
 from duly.model.caller import Caller
 from duly.model.errors import NotFound, Purged, WrongState
 from duly.model.ids import new_ids
 from duly.model.retry import Decision
-from duly.model.states import MESSAGE_TYPE, UNFINISHED, WAITING, State
+from duly.model.states import WAITING, State, cancellable
 from duly.model.time import SECOND, rfc3339, to_datetime
 from duly.store.census import REPLAY_KEY
 from duly.store.port import Admission, Key, Query, Stored
+from duly.store.records import Tombstone
 
 _REPLAY_PAGE = 100
 
 
-async def read(session: Session, operation_id: str, owner: str | None = None) -> Stored:
-    """Return an operation that must exist, and be that `owner`'s if one is given."""
-    stored = (await session.store.read([operation_id])).get(operation_id)
-    found = stored or (await session.store.tombstones([operation_id])).get(operation_id)
-    if found is None or owner not in (None, found.owner):
+async def known(session: Session, ids: Sequence[str]) -> dict[str, Stored | Tombstone]:
+    """Return those of the operations that exist, and the tombstones of those that did."""
+    found: dict[str, Stored | Tombstone] = {**await session.store.read(ids)}
+    if gone := [key for key in ids if key not in found]:
+        found |= await session.store.tombstones(gone)
+    return found
+
+
+async def read(
+    session: Session, operation_id: str, sees: Callable[[Stored | Tombstone], bool] | None = None
+) -> Stored:
+    """Return an operation that must exist. One that `sees` refuses is missing, purged or not."""
+    found = (await known(session, [operation_id])).get(operation_id)
+    if found is None or (sees is not None and not sees(found)):
         raise missing(operation_id)
-    if stored is None:
+    if isinstance(found, Tombstone):
         raise purged(operation_id, "everything")
-    return stored
+    return found
 
 
 def purged(operation_id: str, part: str) -> Purged:
@@ -40,9 +50,7 @@ def missing(operation_id: str) -> NotFound:
 
 async def cancel(session: Session, operation_id: str, by: Caller) -> State:
     """Cancel an operation if its state allows, and return its state."""
-    while (stored := await read(session, operation_id)).state in (
-        WAITING if stored.type == MESSAGE_TYPE else UNFINISHED
-    ):
+    while (stored := await read(session, operation_id)).state in cancellable(stored.type):
         # The fence refuses this if the operation has moved since the read.
         if await session.move(stored.type, settle.cancelled(stored, by.id)):
             for attempt in list(session.heartbeat.attempts):
@@ -113,8 +121,9 @@ async def replays(
 async def dead_letters(session: Session, name: str) -> AsyncIterator[list[Stored]]:
     """Yield the dead letters of a type, oldest first, in pages."""
     ids: list[str] = []
-    while page := await session.store.search(
-        Query(State.DEAD_LETTERED, name, after=ids[-1] if ids else None, limit=1000)
+    while page := await browsing.search(
+        session.store,
+        [Query(State.DEAD_LETTERED, name, after=ids[-1] if ids else None, limit=1000)],
     ):
         ids += (stored.id for stored in page)
     ids.reverse()

@@ -37,8 +37,7 @@ class Event(StrEnum):
     CANCELLED = "operation.cancelled"
 
 
-# The built-in type of a delayed delivery. One that is being sent cannot be taken back, so on every
-# surface, with or without the app, it can be cancelled only while it waits.
+# The built-in type of a delayed delivery.
 MESSAGE_TYPE = "duly.message"
 
 # Every move there is, with the event that records it.
@@ -60,3 +59,12 @@ TRANSITIONS: dict[tuple[State, State], Event] = {
 UNFINISHED = frozenset(source for source, _ in TRANSITIONS)
 WAITING = UNFINISHED - {State.RUNNING}
 TERMINAL = frozenset(State) - UNFINISHED
+
+
+def cancellable(type: str) -> frozenset[State]:
+    """The states in which an operation of a type can be cancelled.
+
+    A message that is being sent cannot be taken back. That is told by the name and not by a
+    declaration, so that it holds for a command that has not loaded the app.
+    """
+    return WAITING if type == MESSAGE_TYPE else UNFINISHED

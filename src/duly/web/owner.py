@@ -70,7 +70,8 @@ async def _own(call: Call) -> Handle[Any]:
     """A malformed ID, an unknown one and another caller's all get the same answer."""
     try:
         handle = call.app.handle(call.parameters["id"])
-        await repair.read(await call.app.session(), handle.id, owner=call.caller.owner)
+        session = await call.app.session()
+        await repair.read(session, handle.id, lambda it: it.owner == call.caller.owner)
     except Purged:
         raise
     except NotFound:
