@@ -242,22 +242,6 @@ async def test_only_active_tokens_count_towards_the_limit(app, backend, monkeypa
     assert [token.state for token in await tokens.listed(app)].count("active") == 3
 
 
-async def test_neither_a_new_token_nor_a_new_server_reads_the_other_tokens(app, monkeypatch):
-    await tokens.create(app, duly.Caller("ada"))
-    store, read = (await app.session()).store, []
-    documents = store.documents
-
-    async def recording(*selection):
-        read.extend(found := await documents(*selection))
-        return found
-
-    monkeypatch.setattr(store, "documents", recording)
-    await tokens.create(app, duly.Caller("bob"))
-    assert await tokens.Verifier(app).required()
-    assert read
-    assert "ada" not in str(read)
-
-
 async def test_another_tenants_auditor_cannot_tell_a_purged_journal_from_none(app, shop):
     done = await shop.now.execute({}, caller=duly.Caller("ada", "north"))
     await retention.erase(app, done.id, confirm=True)

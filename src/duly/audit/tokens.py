@@ -18,7 +18,7 @@ from duly.model.caller import ANONYMOUS, LOCAL, ROLES, Caller
 from duly.model.errors import Misuse, NotFound, Unauthenticated
 from duly.model.ids import new_id
 from duly.model.time import SECOND, Duration, rfc3339, to_datetime, to_seconds
-from duly.store.port import Document, Store
+from duly.store.port import Document
 from duly.store.records import AuditEntry
 
 PREFIX = "duly_"
@@ -27,8 +27,6 @@ MAX_TOKENS = 10_000
 # How long a server relies on what it has read, and so how long a revocation may take.
 FRESH_SECONDS = 1
 _KIND = "token"
-# One document, there from the first token on, that holds at least the number of active tokens.
-_TALLY = "token.tally"
 _ID = re.compile(r"[0-9a-f]{16}")
 _TOKEN = re.compile(rf"{PREFIX}({_ID.pattern})_[0-9a-f]{{64}}")
 
@@ -71,8 +69,9 @@ async def create(app: App, caller: Caller, lifetime: Duration | None = None) -> 
     if unknown := sorted(set(caller.roles) - ROLES):
         raise Misuse(f"{unknown[0]!r} is no role; the roles are {', '.join(sorted(ROLES))}")
     seconds = None if lifetime is None else to_seconds(lifetime, "a token's life", positive=True)
+    if sum(token.state == "active" for token in await listed(app)) >= MAX_TOKENS:
+        raise Misuse(f"{MAX_TOKENS:,} tokens are active; revoke some, or use App(authenticate=...)")
     store = (await app.session()).store
-    await _make_room(app, store)
     now, token_id = await store.now(), secrets.token_hex(8)
     text = f"{PREFIX}{token_id}_{secrets.token_hex(32)}"
     body = {
@@ -142,7 +141,7 @@ class Verifier:
         """Whether a token has ever been made. Revocation and expiry do not undo that."""
         started = time.monotonic()
         if not self._required and started - self._looked >= FRESH_SECONDS:
-            if await (await self._app.session()).store.documents(_TALLY):
+            if await (await self._app.session()).store.documents(_KIND):
                 self._required = True
             self._looked = started
         return self._required
@@ -172,19 +171,6 @@ class Verifier:
             self._known.clear()
         self._known[digest] = started, token.caller
         return token.caller
-
-
-async def _make_room(app: App, store: Store) -> None:
-    """Count one more token. Only a tally that has reached the limit has the tokens read."""
-    while True:
-        [tally] = await store.documents(_TALLY) or [Document(_TALLY, "active", "0")]
-        if (active := int(tally.body)) >= MAX_TOKENS:
-            active = sum(token.state == "active" for token in await listed(app))
-        if active >= MAX_TOKENS:
-            remedy = "revoke some, or use App(authenticate=...)"
-            raise Misuse(f"{MAX_TOKENS:,} tokens are active; {remedy}")
-        if await store.write_document(replace(tally, body=str(active + 1))):
-            return
 
 
 def _entry(action: str, token: Token, entry_id: str) -> AuditEntry:
