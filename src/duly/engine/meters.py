@@ -6,7 +6,6 @@ A label is a type's name or one of the words below, so it never holds anything o
 import threading
 import time
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -115,9 +114,9 @@ class Meters:
 
     def admitted(self, admissions: Iterable[Admission], refusals: Iterable[Refusal | None]) -> None:
         """Count those of a batch that were stored."""
-        stored = [a.type for a, refusal in zip(admissions, refusals, strict=True) if not refusal]
-        for name, count in Counter(stored).items():
-            self.of(name).admitted += count
+        for admission, refusal in zip(admissions, refusals, strict=True):
+            if not refusal:
+                self.of(admission.type).admitted += 1
 
     @contextmanager
     def timing(self, call: str) -> Iterator[None]:
