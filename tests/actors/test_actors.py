@@ -405,3 +405,22 @@ async def test_each_taken_message_is_handled_once_alone_and_in_order_or_counted_
         error = future.exception()
         if not isinstance(error, ActorStopped):
             assert (error.args[0] if error else future.result()) == message
+
+
+def start_eagerly(loop, coroutine, **_):
+    """Python 3.11 has no `eager_task_factory`. This is its effect on a task that never waits."""
+    with pytest.raises(StopIteration):
+        coroutine.send(None)
+    ended = loop.create_future()
+    ended.set_result(None)
+    return ended
+
+
+async def test_an_actor_works_on_a_loop_that_starts_tasks_eagerly(system):
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(getattr(asyncio, "eager_task_factory", start_eagerly))
+    try:
+        answer = system.spawn(Puppet).ask(1, LONG)
+    finally:
+        loop.set_task_factory(None)
+    assert await answer == [1]

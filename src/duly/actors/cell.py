@@ -139,7 +139,8 @@ class Cell(Generic[M, R]):
         """Wake the actor, and return its mailbox if one more message fits."""
         if self._run is None:
             # An empty context, or the first sender's variables would apply to everyone's messages.
-            task = self._asks.loop.create_task(self._work(), context=contextvars.Context())
+            # Not `create_task`: an eager task factory would run it before it has a mailbox.
+            task = asyncio.Task(self._work(), loop=self._asks.loop, context=contextvars.Context())
             self._stage.tasks.add(task)
             task.add_done_callback(self._ended)
             self._run = Run(task)
