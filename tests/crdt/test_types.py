@@ -131,6 +131,20 @@ def test_an_update_that_raises_is_taken_back():
     assert (list(m["k"]), m.take_delta()) == (["kept"], None)
 
 
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_deltas_alone_keep_a_copy_equal_after_updates_that_raised(earlier):
+    a, b = ORMap("a"), ORMap("b")
+    for _ in range(earlier):
+        a["k"] = "before"
+        b.merge(a.take_delta())
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            a.update("s", ORSet, lambda s: (s.add("x"), 1 / 0))
+    a["k"] = "after"
+    b.merge(a.take_delta())
+    assert dumps(a) == dumps(b)
+
+
 def test_types_do_not_mix():
     m = ORMap("a")
     m.update("k", ORSet, len)

@@ -35,6 +35,7 @@ class Dots:
         self._tree: dict[Any, Any] = {}  # a branch maps steps to subtrees, and a leaf dots to texts
         self._touched = Context()
         self._writer, self._number, self._writers_met = "", 0, 0
+        self._told = 0  # the writer's numbers up to this are in a delta, or will be in the next
         self._bytes = self._hash = 0
         self._digest: str | None = None
         self._undo: list[tuple[Dot, Write | None]] | None = None
@@ -64,6 +65,7 @@ class Dots:
             young = writers[-YOUNG_WRITERS // 2] if len(writers) > YOUNG_WRITERS else old
             birth = max(self.now(), int(young[:_BIRTH_DIGITS] or "0", 16) + 1)
             self._writer, self._number = f"{birth:0{_BIRTH_DIGITS}x}.{self.node}.{next(_serial)}", 0
+            self._told = 0
         self._writers_met = len(self.seen.runs)
         return self._writer
 
@@ -80,7 +82,9 @@ class Dots:
         self.remove(replacing)
         self._number += 1
         self.seen.add(writer, self._number, self._number)
-        self._touched.add(writer, self._number, self._number)
+        # With the numbers of writes that were taken back, or the digests would differ for good.
+        self._touched.add(writer, self._told + 1, self._number)
+        self._told = self._number
         self.place((writer, self._number), (path, text))
 
     def remove(self, dots: Iterable[Dot]) -> None:
@@ -126,13 +130,13 @@ class Dots:
     @contextmanager
     def atomically(self) -> Iterator[None]:
         """Take back the block's writes and removals if it raises."""
-        outer, touched = self._undo, self._touched
+        outer, touched, writer, told = self._undo, self._touched, self._writer, self._told
         undo: list[tuple[Dot, Write | None]] = []
         self._undo, self._touched = undo, Context()
         try:
             yield
         except BaseException:
-            self._undo = None
+            self._undo, self._told = None, told if writer == self._writer else 0
             for dot, write in reversed(undo):
                 if write is None:
                     self._drop(dot)
