@@ -261,3 +261,36 @@ async def test_the_announcements_stay_few_however_many_entries_there_are(app, bo
         await boxes.put(f"box-{n}", SKIS)
         assert 0 < len(await Replicator.of(app).get("registry.boxes", ORMap)) <= 4
     assert len(await boxes.items()) == 20
+
+
+async def test_a_process_reads_its_own_writes_from_any_thread(app, boxes, unchecked):
+    assert await boxes.items() == []
+    await asyncio.to_thread(boxes.put_sync, "attic", SKIS)
+    assert await asyncio.gather(boxes.get("attic"), boxes.get("attic")) == [SKIS, SKIS]
+    await boxes.delete("attic")
+    assert await asyncio.to_thread(boxes.items_sync) == []
+    await asyncio.to_thread(run_sync, app.close())
+
+
+async def test_a_read_outlasts_an_outage_after_another_thread_wrote(
+    app, boxes, store, unchecked, monkeypatch
+):
+    async def down(*_):
+        raise duly.StoreUnavailable("down")
+
+    await boxes.put("attic", SKIS)
+    await asyncio.to_thread(boxes.put_sync, "shed", SKATES)
+    await asyncio.to_thread(run_sync, app.close())
+    monkeypatch.setattr(store, "documents", down)
+    assert await boxes.get("attic") == SKIS
+
+
+async def test_adds_at_once_in_one_process_keep_to_the_limit(app):
+    boxes = Registry(app, "boxes", Box, limit=5)
+    puts = [boxes.put(str(n), SKIS) for n in range(30)]
+    ends = await asyncio.gather(*puts, return_exceptions=True)
+    assert sum(isinstance(end, RegistryFull) for end in ends) == 25
+    first, *rest = await boxes.stored()
+    assert len(rest) == 4
+    await boxes.delete(first.name)
+    await boxes.put("attic", SKIS)

@@ -66,13 +66,16 @@ class Registry(Generic[T]):
             raise InvalidValue(self._subject, [Violation("name", "invalid", rule)])
         body, copy = self._codec.encode(self._codec.coerce(value)), await self._copy()
         async with copy.turn(name):
-            while True:
-                version = await self._version_to_replace(copy, name, exists)
-                if await copy.store.write_document(Document(self._kind, name, body, version)):
-                    break
+            try:
+                while True:
+                    version = await self._version_to_replace(copy, name, exists)
+                    if await copy.store.write_document(Document(self._kind, name, body, version)):
+                        break
+            finally:
+                copy.adding.discard(name)
             copy.keep(name, Document(self._kind, name, body, version + 1))
             entry = copy.entries[name]
-        await copy.announce(name, entry.version)
+        await self._announce(copy, name, entry.version)
         return entry
 
     async def delete(self, name: str) -> Entry[T] | None:
@@ -86,7 +89,7 @@ class Registry(Generic[T]):
             copy.keep(name, None)
         if found is None:
             return None
-        await copy.announce(name, None)
+        await self._announce(copy, name, None)
         return Entry(found, self._codec)
 
     async def get(self, name: str, *, confirm: bool = False) -> T | None:
@@ -130,6 +133,12 @@ class Registry(Generic[T]):
         await copy.fill()
         return copy
 
+    async def _announce(self, copy: Copy[T], name: str, version: int | None) -> None:
+        for other in list(self._copies.values()):
+            if other is not copy:
+                other.outdate(name)
+        await copy.announce(name, version)
+
     async def _version_to_replace(self, copy: Copy[T], name: str, exists: bool | None) -> int:
         copy.keep(name, found := await copy.read(name))
         if found:
@@ -138,10 +147,11 @@ class Registry(Generic[T]):
             return found.version
         if exists:
             raise NotFound(f'"{self.name}" has no entry of that name; add it first')
-        if (
-            len(copy.entries) >= self.limit
-            and len(await copy.store.document_stamps(self._kind)) >= self.limit
-        ):
+        copy.adding.add(name)
+        if len(copy.entries) + len(copy.adding) <= self.limit:
+            return 0
+        ahead = set(copy.adding)
+        if len(ahead.union(await copy.store.document_stamps(self._kind))) > self.limit:
             entries = self.name.removeprefix("duly.")
             rule = f"there are {self.limit:,} {entries}, which is the limit; delete some"
             raise RegistryFull(self._subject, [Violation("name", "too_many", rule)])

@@ -1,6 +1,7 @@
 """One event loop's copy of a registry, and the work that keeps it like the store."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import secrets
@@ -31,6 +32,7 @@ _LOADS_AT_ONCE = 16
 _ANY = ""
 # Each change costs every node a pass over the announcements, so past this many they give way to `_ANY`.
 _MOST_ANNOUNCED = 128
+_MOST_OUTDATED = 10_000  # a loop that stands still catches up with the rest by its next check
 
 
 class UnfitEntry(DulyError):
@@ -43,7 +45,7 @@ class Entry(Generic[T]):
     """A stored value. `version` counts its writes since it was last added."""
 
     def __init__(self, document: Document, codec: Codec[T]) -> None:
-        self.name, self.version, self.stamp = document.name, document.version, stamp(document)
+        self.name, self.version, self._stamp = document.name, document.version, stamp(document)
         self._body, self._codec = document.body, codec
 
     @property
@@ -87,6 +89,7 @@ class Copy(Generic[T]):
     ) -> None:
         self.entries: dict[str, Entry[T]] = {}
         self.checked_at = -math.inf  # it has every change from before this time
+        self.adding: set[str] = set()  # new names on their way to the store
         self.store = session.store
         self._session, self._replicator, self._kind, self._codec = session, replicator, kind, codec
         self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
@@ -94,10 +97,11 @@ class Copy(Generic[T]):
         self._id, self._writes = secrets.token_hex(6), count()
         self._filling = asyncio.Lock()
         self._filled = False
+        self._outdated: list[str] = []
 
     async def fill(self) -> None:
-        """Load every entry, the first time, and keep up from then on."""
-        if self._filled:
+        """Load every entry, the first time, and later those that another loop here has written."""
+        if self._filled and not self._outdated:
             return
         async with self._filling:
             if not self._filled:
@@ -106,6 +110,15 @@ class Copy(Generic[T]):
                     self.keep(document.name, document)
                 self._filled, self.checked_at = True, began
                 self._session.spawn(self._keep_up())
+            names = self._outdated[:]
+            with contextlib.suppress(StoreError):  # reads go on, and a check repairs it
+                await self._load_all(set(names))
+            del self._outdated[: len(names)]
+
+    def outdate(self, name: str) -> None:
+        """Have a name loaded before the next read. Any thread may call this."""
+        if len(self._outdated) < _MOST_OUTDATED:
+            self._outdated.append(name)
 
     def turn(self, name: str) -> _Turn:
         """The lock to hold from asking the store about a name until `keep`."""
@@ -167,6 +180,7 @@ class Copy(Generic[T]):
     async def _poll(self, _: Session) -> float:
         await asyncio.sleep(CHECK_SECONDS)
         try:
+            await self.fill()
             await self._check()
         except StoreError as error:  # no backoff, so that repair is as quick after an outage
             log.debug("%s could not be checked: %s", self._kind, error)
@@ -190,7 +204,7 @@ class Copy(Generic[T]):
     async def _check(self) -> None:
         began, heard = time.monotonic(), set(self._heard)
         stored = await self.store.document_stamps(self._kind)
-        await self._load_all(_differing({n: e.stamp for n, e in self.entries.items()}, stored))
+        await self._load_all(_differing({n: e._stamp for n, e in self.entries.items()}, stored))
         self.checked_at = max(self.checked_at, began)
 
         def forget(versions: ORMap) -> None:
