@@ -210,3 +210,19 @@ async def test_it_recovers_from_an_outage_with_its_data_and_without(link):
         assert await b.campaign()  # at the revision at which the other was elected before
         assert not await a.publish(Assignment(1))
         assert await b.publish(Assignment(1))
+
+
+async def test_one_elected_by_a_campaign_that_timed_out_can_publish(etcd_server, link, monkeypatch):
+    a = link(etcd_server.url)
+    await a.register(A)
+    call = a._gateway.call
+
+    async def unanswered(*request):
+        await call(*request)
+        raise CoordinatorUnavailable("no answer in time")
+
+    with monkeypatch.context() as patch, pytest.raises(CoordinatorUnavailable):
+        patch.setattr(a._gateway, "call", unanswered)
+        await a.campaign()
+    assert (await a.view()).controller == "a"  # so no node campaigns again
+    assert await a.publish(Assignment(1))

@@ -32,7 +32,6 @@ _CONTROLLER, _EPOCH, _ASSIGNMENT = "state/controller", "state/epoch", "state/ass
 class _Entry(NamedTuple):
     value: str
     lease: str | None
-    revision: str
 
 
 class EtcdCoordinator:
@@ -48,7 +47,6 @@ class EtcdCoordinator:
         self._seconds = math.ceil(lease)
         self._lease: str | None = None
         self._member: Member | None = None  # as etcd holds it under that lease
-        self._elected: _Entry | None = None
         self._revision = 0  # the last that the caller has been told of
         self._watch: asyncio.Task[int | None] | None = None
         self._watched = ""  # the endpoint of that watch
@@ -69,17 +67,15 @@ class EtcdCoordinator:
             [self._put(_CONTROLLER, self._member.id, self._lease)],
         )
         entry = (await self._read(_CONTROLLER))[0].get(_CONTROLLER)
-        self._elected = entry if entry and entry.lease == self._lease else None
-        return self._elected is not None
+        return entry is not None and entry.lease == self._lease
 
     async def publish(self, assignment: Assignment) -> bool:
-        if self._elected is None or self._lease is None:
+        if self._lease is None:
             return False
         before = assignment.epoch - 1
         return await self._transact(
             [
-                self._equal(_CONTROLLER, "MOD", mod_revision=self._elected.revision),
-                self._own(_CONTROLLER),  # revisions repeat once etcd has lost its data
+                self._own(_CONTROLLER),  # even if the campaign that won it got no answer
                 self._equal(_EPOCH, "VALUE", value=_encode(str(before)))
                 if before
                 else self._absent(_EPOCH),
@@ -128,7 +124,7 @@ class EtcdCoordinator:
     async def leave(self) -> None:
         if self._lease:
             await self._gateway.call("lease/revoke", {"ID": self._lease}, moot="lease not found")
-        self._lease = self._member = self._elected = None
+        self._lease = self._member = None
 
     async def close(self) -> None:
         await self._stop_watching()
@@ -174,7 +170,7 @@ class EtcdCoordinator:
         answer = await self._call("kv/range", **self._range(start))
         entries = {
             _decode(kv["key"]).removeprefix(self._prefix): _Entry(
-                _decode(kv.get("value", "")), kv.get("lease"), kv["mod_revision"]
+                _decode(kv.get("value", "")), kv.get("lease")
             )
             for kv in answer.get("kvs", ())
         }
