@@ -171,6 +171,16 @@ async def test_prefixes_keep_stores_apart(server, own):
         assert other.hash_key != own.hash_key
 
 
+@pytest.mark.parametrize("write", ["SET {} 1", "HSET {} a 1", "HSET {} version 1.2.3"])
+async def test_a_prefix_that_another_program_uses_is_refused(backend, write):
+    key = f"{backend.prefix}:meta"
+    backend.client.execute_command(*write.format(key).split())
+    before = backend.client.dump(key)
+    with pytest.raises(StoreError, match="another prefix"):
+        await open_store(backend.url)
+    assert backend.client.dump(key) == before
+
+
 async def test_without_create_nothing_is_made(backend):
     with pytest.raises(StoreError, match="holds no Duly store"):
         await open_store(backend.url, create=False)
@@ -348,6 +358,16 @@ async def test_an_unusable_url_is_refused_without_its_password(server, rest):
     assert PASSWORD not in str(caught.value)
 
 
+@pytest.mark.parametrize("option", ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"])
+async def test_an_unusable_tls_file_is_named_and_the_server_not_blamed(
+    redis_server, tmp_path, option
+):
+    (tmp_path / "garbled").write_text("not PEM")
+    for name in ("missing", "garbled"):
+        with pytest.raises(Misuse, match=option):
+            await open_store(f"rediss://127.0.0.1:{redis_server.port}?{option}={tmp_path / name}")
+
+
 @pytest.fixture
 def certificate():
     """With its key, in a file that the server's own user can read."""
@@ -371,5 +391,7 @@ async def test_tls_is_used_only_with_a_trusted_certificate(redis_program, certif
     ):
         with pytest.raises(StoreError, match="not trusted"):
             await open_store(url)
+        async with opened(f"{url}?ssl_ca_certs={certificate}&ssl_certfile={certificate}") as store:
+            assert await claim(store) == []
         async with opened(f"{url}?ssl_ca_certs={certificate}") as store:
             assert await settle(store, await start(store))

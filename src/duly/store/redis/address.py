@@ -1,6 +1,7 @@
 """Reads a Redis URL: the driver's part of it, Duly's key prefix, and a name that is safe to show."""
 
 import re
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,6 +52,8 @@ class Address:
             )
         if options.get("ssl_cert_reqs", "none") not in ("none", "required"):
             raise Misuse("ssl_cert_reqs in the store URL must be required or none")
+        if tls:
+            _check_files(options)
         host, db = parts.hostname or "localhost", int(database[1] or 0)
         options |= {"host": host, "port": port, "db": db}
         options["username"] = unquote(parts.username or "") or None
@@ -74,3 +77,21 @@ class Address:
 
     def __repr__(self) -> str:
         return self.label
+
+
+def _check_files(options: Mapping[str, str]) -> None:
+    """The driver reads them as it connects, and reports a bad one as a server that is down."""
+    ca, cert, key = map(options.get, ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    reading = "ssl_ca_certs"
+    try:
+        if ca:
+            context.load_verify_locations(ca)
+        if cert or key:
+            reading = "ssl_certfile or ssl_keyfile"
+            context.load_cert_chain(cert or "", key, password="")  # or OpenSSL would prompt for one
+    except (OSError, ValueError) as error:
+        raise Misuse(
+            f"{reading} in the store URL cannot be used ({error}); "
+            "name a readable PEM file that has no passphrase"
+        ) from None

@@ -100,7 +100,7 @@ class Jobs:
     async def _open(self) -> None:
         """A store that has vanished is made again with its hash key, so keys still match."""
         label = self.address.label
-        version, key = await self.pool.send("HMGET", self._meta, "version", "hash_key")
+        version, key = await self._read_meta()
         if version is None and self._create:
             if self.hash_key:
                 log.error(
@@ -118,3 +118,17 @@ class Jobs:
             )
         self.hash_key = key.decode()
         self._stamp = f"{VERSION}:{self.hash_key[:8]}"
+
+    async def _read_meta(self) -> Any:
+        """Return the store's version and hash key, both `None` if there is no store."""
+        kind = await self.pool.send("TYPE", self._meta)
+        if kind == b"none":
+            return None, None
+        if kind == b"hash":
+            version, key = await self.pool.send("HMGET", self._meta, "version", "hash_key")
+            if version and version.isdigit() and key:
+                return version, key
+        raise StoreError(
+            f"{self.address.label} cannot be used, since the key {self._meta} is not Duly's; "
+            "give the URL another prefix or database"
+        )
