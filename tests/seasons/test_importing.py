@@ -109,3 +109,23 @@ async def test_a_row_that_two_exports_share_is_named_with_a_remedy(seasons, load
     assert "stand: 'ada' with 10. If they are new" in second.summary()
     await load("event_id;account;score\nweek 2;ada;10\n", occurred_at=at)
     assert await scores(seasons) == {"ada": 20, "bo": 12}
+
+
+async def test_a_shards_row_without_a_position_is_refused_so_that_the_file_can_be_mended(
+    seasons, load
+):
+    await seasons.create("sharded", f'shards = ["eu"]{RULES}')
+    text = f"event_id,shard,seq,{HEADER}m1,eu,1,ada,5,{AT}\nm2,eu,,bo,7,{AT}\n"
+    with pytest.raises(InvalidValue, match=r"line 2: position is missing.*--column position=NAME"):
+        await load(text, "sharded")
+    with pytest.raises(InvalidValue, match=r"line 3: position is missing.*1 of 2 rows"):
+        await load(text, "sharded", columns={"position": "seq"})
+    mended = await load(text.replace(",,", ",2,"), "sharded", columns={"position": "seq"})
+    assert mended.counted == 2
+
+
+async def test_a_leaderboards_own_position_column_is_ignored_like_any_other(seasons, load):
+    assert (await load(f"Position,{HEADER}1st,bo,7,{AT}\nT2,ada,5,{AT}\n")).counted == 2
+    later = await load(f"Position,{HEADER}1,cy,9,{AT}\n2,bo,7,{AT}\n")
+    assert (later.counted, later.duplicate) == (1, 1)
+    assert await scores(seasons) == {"cy": 9, "bo": 7, "ada": 5}

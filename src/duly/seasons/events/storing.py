@@ -50,11 +50,15 @@ class Receipt(BaseModel):
 
 def misfit(rules: Rules, row: Row) -> str | None:
     """Say why an event has no place among the season's shards, if so."""
-    if not rules.shards or row.shard in rules.shards:
+    if not rules.shards:
         return None
     if row.shard is None:
         return "shard and position are missing, and the season has shards"
-    return f"shard {shards.unknown_shard(rules)}"
+    if row.shard not in rules.shards:
+        return f"shard {shards.unknown_shard(rules)}"
+    if row.position is None:  # only in a file, since an `Event` has both or neither
+        return "position is missing; fill it in, or name its column with --column position=NAME"
+    return None
 
 
 def storing(opened: Opened, rows: Sequence[Row], objections: Mapping[int, str]) -> Script[Receipt]:

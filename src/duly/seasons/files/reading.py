@@ -162,6 +162,8 @@ class EventFile:
     def _rows(
         self, page: Page, misfit: Misfit, seen: sqlite3.Connection
     ) -> tuple[list[Row], list[BadRow]]:
+        if "shard" not in page.cells:  # then it is a leaderboard's own column, such as 1st, 2nd
+            page.cells.pop("position", None)
         count = len(page.lines)
         faults: dict[int, str] = {}
         values: dict[str, Sequence[Any]] = {}
@@ -176,8 +178,8 @@ class EventFile:
         if self._received_as_occurred:
             values["received_at"] = values["occurred_at"]
         rows = list(map(_as_row, zip(*values.values(), strict=True)))
-        # Where no row has a shard or a position, the first stands for all.
-        if "shard" in page.cells or "position" in page.cells or any(map(misfit, rows[:1])):
+        # Where no row has a shard, the first stands for all.
+        if "shard" in page.cells or any(map(misfit, rows[:1])):
             for index, row in enumerate(rows):
                 if index not in faults and (message := misfit(row)):
                     faults[index] = message
