@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import duly
-from duly.model.errors import Misuse, StoreError
+from duly.model.errors import InvalidValue, Misuse, StoreError
 from duly.seasons import SeasonRefused, Seasons
 from duly.seasons.ranking import scores
 from duly.store.sql.script import fetch
@@ -261,6 +261,13 @@ async def test_a_season_is_made_once_and_reports_make_nothing(seasons):
     assert await seasons.list() == [first] == [second]
     with pytest.raises(SeasonRefused, match="other rules"):
         await seasons.create("s", rules('score = "best"'))
+
+
+async def test_a_name_that_no_route_could_reach_is_refused(seasons):
+    for name in ("2026/27", ".."):
+        with pytest.raises(InvalidValue, match="part of a URL"):
+            await seasons.create(name, rules())
+    assert await seasons.list() == []
 
 
 async def test_tables_of_a_newer_duly_are_refused(live, store_url):

@@ -9,7 +9,7 @@ from duly.engine.twins import twin
 from duly.model.errors import Misuse
 from duly.model.time import to_datetime
 from duly.seasons import base
-from duly.seasons.arguments import one_line
+from duly.seasons.arguments import invalid, one_line
 from duly.seasons.base import (
     OVERSEERS,
     READERS,
@@ -74,7 +74,7 @@ class Catalog(SeasonsBase):
         """Make a season from `Rules`, or from their TOML text. An exact repeat changes nothing."""
         who = authorize(caller, "operator")
         creating = _creating(
-            one_line(season, "season"), _as_rules(rules), who.id, self._provider is not None
+            _new_name(season), _as_rules(rules), who.id, self._provider is not None
         )
         store = await self._store(create=True)
         assert store is not None
@@ -115,6 +115,12 @@ class Catalog(SeasonsBase):
     add_rules_sync = twin(add_rules)
     describe_sync = twin(describe)
     list_sync = twin(list)
+
+
+def _new_name(season: str) -> str:
+    if "/" in one_line(season, "season") or season in (".", ".."):
+        raise invalid("season", "is part of a URL, so cannot hold / or be . or ..; try 2026-27")
+    return season
 
 
 def _as_rules(rules: Rules | str) -> Rules:
