@@ -141,16 +141,40 @@ async def test_a_long_journal_and_many_buckets_are_read_in_pages(store, backend)
     assert await store.count_due({}) == Tally(idempotency=1100)
 
 
-async def test_long_journals_are_purged_a_few_to_a_script(store, monkeypatch):
-    monkeypatch.setattr(retention, "MOST_RECORDS", 100)
-    for length, state in [(150, State.CANCELLED), *[(40, State.DEAD_LETTERED)] * 5]:
+@pytest.mark.parametrize("interrupted", [False, True])
+async def test_long_journals_are_purged_a_part_to_a_script(
+    store, backend, monkeypatch, interrupted
+):
+    def records():
+        keys = names(backend, "journal:*") + names(backend, "discarded:*")
+        return sum(map(backend.client.llen, keys))
+
+    for length, state in [(250, State.CANCELLED), *[(40, State.DEAD_LETTERED)] * 5]:
         first = settlement(await read(store, *await admit(store)), State.ACCEPTED)
         await store.settle([first._replace(fence=n, sequence=n + 1) for n in range(length)])
         await settle(store, *await claim(store), state)
+    left, run = [records()], store._jobs.run
+
+    async def counting(job, *given):
+        if job == "purge" and interrupted and len(left) == 2:
+            left.append(left[-1])
+            raise StoreUnavailable("gone")
+        answer = await run(job, *given)
+        if job == "purge":
+            left.append(records())
+        return answer
+
+    monkeypatch.setattr(retention, "MOST_RECORDS", 100)
+    monkeypatch.setattr(store._jobs, "run", counting)
+    if interrupted:
+        with pytest.raises(StoreUnavailable):
+            await store.purge_due(ALL_DUE, 10, "me")
+        assert await store.feed(None, 10) == []
     swept = await store.purge_due(ALL_DUE, 10, "me")
-    assert swept == (6, 6, Tally(1, 1, 1, dead_letters=5))
-    assert [entry.data.get("dead_letters") for entry in await store.audit_log()] == [None, 2, 2, 1]
-    assert await store.feed(None, 10) == []
+    assert swept == ((0, 0, Tally()) if interrupted else (6, 6, Tally(1, 1, 1, dead_letters=5)))
+    assert sorted(set(left)) == [0, 68, 168, 268, 368, 468]
+    assert [entry.data["dead_letters"] for entry in await store.audit_log()] == [5]
+    assert names(backend, "feed*") == names(backend, "discarded*") == []
 
 
 async def test_a_purge_leaves_only_tombstones_the_audit_log_and_counts(store, backend):

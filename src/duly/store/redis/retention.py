@@ -1,7 +1,7 @@
 """Purges, holds, tombstones and the audit log on Redis."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TypedDict
 
@@ -36,7 +36,6 @@ class _Order(TypedDict):
     parts: int
     kinds: list[str]
     bare_error: str
-    records: int  # how many go with it
 
 
 class RedisRetention(RedisReading):
@@ -60,10 +59,13 @@ class RedisRetention(RedisReading):
 
     async def purge(self, ids: Sequence[str], cutoffs: Cutoffs, actor: str) -> Swept:
         swept = Swept(len(ids))
-        for at in range(0, len(ids), MOST_ITEMS):
-            for orders in _portions(await self._orders(ids[at : at + MOST_ITEMS], cutoffs)):
-                taken, counts = await self._jobs.run("purge", orders, actor, new_id(), REPLAY_KEY)
-                swept = _sum(swept, Swept(0, taken, Tally(**json.loads(counts))))
+        # With no IDs too, for the records that an interrupted purge has left.
+        for at in range(0, len(ids) or 1, MOST_ITEMS):
+            orders, more = await self._orders(ids[at : at + MOST_ITEMS], cutoffs), True
+            while more:
+                given = orders, actor, new_id(), REPLAY_KEY, MOST_RECORDS
+                taken, counts, more = await self._jobs.run("purge", *given)
+                swept, orders = _sum(swept, Swept(0, taken, Tally(**json.loads(counts)))), []
         return swept
 
     async def purge_keys(self, limit: int, actor: str) -> Swept:
@@ -133,23 +135,10 @@ class RedisRetention(RedisReading):
                 parts=int(parts),
                 kinds=_kinds(parts),
                 bare_error=without_message(found.error) if found.error else "",
-                records=found.sequence if parts & (Part.JOURNAL | Part.DEAD_LETTER) else 0,
             )
             for found in (await self.read(ids)).values()
             if found.ended_at and (parts := due_parts(found.purged, found.ended_at, cutoffs))
         ]
-
-
-def _portions(orders: list[_Order]) -> Iterator[list[_Order]]:
-    """Split orders at `MOST_RECORDS`. A longer journal goes alone, since it goes whole."""
-    start = records = 0
-    for index, order in enumerate(orders):
-        if records and records + order["records"] > MOST_RECORDS:
-            yield orders[start:index]
-            start, records = index, 0
-        records += order["records"]
-    if orders:
-        yield orders[start:]
 
 
 @cache

@@ -1,22 +1,36 @@
 #!lua flags=allow-oom
 -- needs: call shelves heads keys audit
 -- Removes parts of operations that are not held, and whose mask is still what the caller read.
--- Answers with how many it took, and its tally as JSON. A tombstone is `tombstone:ID`.
-local orders, actor, audit_id, replay_key = unpack(given, 1, 4)
+-- Answers with how many it took, its tally as JSON, and whether discarded records are left.
+-- A tombstone is `tombstone:ID`.
+--
+-- Each record must be read to be taken off the feed, and a job reads only `room` of them. The rest
+-- of a journal is renamed out of sight, and waits in the list `discarded` for the next job.
+local orders, actor, audit_id, replay_key, room = unpack(given, 1, 5)
 local PAYLOAD, OUTCOME, JOURNAL, EVERYTHING, DEAD_LETTER = 1, 2, 4, 7, 8
 local tally, taken, unfed = {}, {}, {}
+local DISCARDED = P .. 'discarded'
 
 local function has(mask, part)
   return bit.band(mask, part) == part
 end
 
+-- Returns whether all of the list is gone.
+local function drain(key)
+  for _, packed in ipairs(room > 0 and call('LPOP', key, room) or {}) do
+    local position = select(6, decode(packed))
+    unfed[position], room = (unfed[position] or 0) + 1, room - 1
+  end
+  return room > 0 or call('EXISTS', key) == 0
+end
+
 local function remove_journal(id)
   local key = P .. 'journal:' .. id
-  for _, packed in ipairs(call('LRANGE', key, 0, -1)) do
-    local position = select(6, decode(packed))
-    unfed[position] = (unfed[position] or 0) + 1
+  if not drain(key) then
+    local rest = ':' .. audit_id .. ':' .. id
+    call('RENAME', key, DISCARDED .. rest)
+    call('RPUSH', DISCARDED, rest)
   end
-  call('UNLINK', key)
 end
 
 local function remove(id, parts, bare_error)
@@ -65,6 +79,11 @@ end
 for _, order in ipairs(taken) do
   remove(order.id, order.parts, order.bare_error)
 end
+local rest = call('LINDEX', DISCARDED, 0)
+while rest and drain(DISCARDED .. rest) do
+  call('LPOP', DISCARDED)
+  rest = call('LINDEX', DISCARDED, 0)
+end
 for position, gone in pairs(unfed) do
   local name = digits(position)
   if call('HINCRBY', P .. 'feed:' .. name, 'left', -gone) <= 0 then
@@ -75,4 +94,4 @@ end
 write_heads()
 write_keys()
 write_shelves()
-return answer({ #taken, cjson.encode(tally) })
+return answer({ #taken, cjson.encode(tally), rest ~= false })
