@@ -222,6 +222,15 @@ async def forced(seasons, tmp_path):
     return await seasons.seal("s", force="us is down")
 
 
+async def test_new_rules_cannot_make_a_cutoff_before_their_own_close(seasons, seal):
+    await seal()
+    await seasons.add_rules("s", rules().replace("2020-02", "2920-02"))
+    with pytest.raises(SeasonRefused, match=r"ends at 2920-02-01.*; correct it after that"):
+        await seasons.correct("s", "a slip of the finger", confirm=True)
+    await seasons.pay("s", confirm=True)
+    assert await gems(seasons) == [100, 60, 0, 0]
+
+
 async def test_a_forced_cutoff_is_not_paid_before_approval(seasons, forced):
     with pytest.raises(SeasonRefused, match="forced"):
         await seasons.pay("s", confirm=True)

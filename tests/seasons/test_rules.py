@@ -41,6 +41,8 @@ def test_a_percentage_is_exact_also_after_storage(percent, ranked, last):
         (TIMES + 'ties = "first"\n' + TOP, "ties: must be 'earliest' or 'shared'"),
         (TIMES.replace("Z", "", 1) + TOP, "opens_at: has no time zone"),
         (TIMES.replace("10-01", "08-01") + TOP, "closes_at: must be after opens_at"),
+        (TIMES.replace("2026-09-01T00:00:00Z", "20260901") + TOP, "opens_at: is not a time"),
+        (TIMES.replace("2026-09-01T00:00:00Z", '"20260901"') + TOP, "opens_at: is not a time"),
         (TIMES, "tiers: is missing"),
         (TIMES + "tiers = []", "tiers: is empty"),
         (TIMES + tier("ranks = [3, 1]"), "tiers[1].ranks: holds no rank"),

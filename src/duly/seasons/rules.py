@@ -144,6 +144,14 @@ class Rules(BaseModel):
         spans = (tier.span(ranked) for tier in self.tiers)
         return max((min(last, ranked) for first, last in spans if first <= ranked), default=0)
 
+    @field_validator("opens_at", "closes_at", mode="before")
+    @classmethod
+    def _is_no_number(cls, given: object) -> object:
+        """Pydantic would take 20260901 for seconds since 1970."""
+        if isinstance(given, int | float) or (isinstance(given, str) and given.isdigit()):
+            raise _mistake(_MESSAGES["datetime_type"])
+        return given
+
     @field_validator("closes_at")
     @classmethod
     def _follows_the_opening(cls, closes_at: Instant, info: ValidationInfo) -> Instant:

@@ -54,6 +54,15 @@ class Sealing(SeasonsBase):
     seal_sync = twin(seal)
 
 
+def check_grace(opened: Opened, verb: str) -> None:
+    """Refuse to make a cutoff before the grace of the newest rules is over."""
+    if opened.season.now <= (end := Window.of(opened.rules).deadline):
+        raise NotReady(
+            f"season {opened.season.name!r} takes events until its grace ends at "
+            f"{rfc3339(to_datetime(end))}; {verb} it after that"
+        )
+
+
 async def _seal(opened: Opened, force: str | None) -> Cutoff:
     for _ in range(_TRIES - 1):
         with contextlib.suppress(cutoffs.Overtaken):
@@ -65,13 +74,8 @@ async def _seal(opened: Opened, force: str | None) -> Cutoff:
 async def _try(opened: Opened, force: str | None) -> Cutoff:
     if sealed := await cutoffs.current(opened):
         return sealed
-    name, end = opened.season.name, Window.of(opened.rules).deadline
-    if opened.season.now <= end:
-        raise NotReady(
-            f"season {name!r} takes events until its grace ends at {rfc3339(to_datetime(end))}; "
-            "seal it after that"
-        )
-    progress = await shards.progress(opened)
+    check_grace(opened, "seal")
+    name, progress = opened.season.name, await shards.progress(opened)
     if force is None and (missing := cutoffs.lacking(progress)):
         raise _not_ready(name, missing, "have the shards send the rest and their watermarks")
     draft = await cutoffs.draft(opened)

@@ -82,7 +82,9 @@ class Ranking(SeasonsBase):
         """
         opened = await self._open(season, caller, READERS)
         if top is not None and (type(top) is not int or not 1 <= top <= MAX_TOP):
-            raise invalid("top", f"must be from 1 to {MAX_TOP:,}; for more, page with after")
+            raise invalid(
+                "top", f"must be from 1 to {MAX_TOP:,}; leave it out to read all rows, in pages"
+            )
         if around is None:
             return await _read(opened, lambda now, cutoff: _page(now, cutoff, after, top or PAGE))
         if after is not None:

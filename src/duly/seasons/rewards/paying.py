@@ -8,6 +8,7 @@ from duly.seasons.base import Opened, SeasonRefused, Who
 from duly.seasons.ranking import cutoffs
 from duly.seasons.ranking.cutoffs import Cutoff, Superseded
 from duly.seasons.ranking.drafts import Draft
+from duly.seasons.ranking.sealing import check_grace
 from duly.seasons.rewards.booking import Booking
 from duly.seasons.rewards.changes import NOTHING, Earnings, Step, Terms
 from duly.seasons.rewards.ledger import SQL
@@ -59,6 +60,7 @@ class Paying(Listening):
         opened = await self._open(season, caller, "operator")
         one_line(reason, "reason", MAX_REASON)
         history = await _sealed(opened)
+        check_grace(opened, "correct")  # new rules may have moved the close
         old, draft = history[-1], await cutoffs.draft(opened)
         if paid := await first_payout(opened):
             check_destination(opened, paid[1], self._destination)

@@ -1,6 +1,6 @@
 """Seasons: how far each is, who leads, what is paid, and what waits for a person.
 
-A season's name may hold any character, so it travels in the query or the form, never the path.
+A season's name may hold nearly any character, so it travels in the query or the form, never the path.
 """
 
 from typing import Any, Literal
