@@ -44,6 +44,23 @@ async def test_the_backlog_says_which_types_a_live_node_serves(app):
     ]
 
 
+async def test_an_attempt_is_due_once_its_lease_has_run_out(app, backend, monkeypatch):
+    async def row():
+        [it] = await overview.backlog(app, LOCAL, set())
+        return it.waiting, it.due, it.running, it.oldest_wait // 3600
+
+    monkeypatch.setattr(overview, "_LEASES_SEEN", 2)
+    store = (await app.session()).store
+    await admit(store, 3)
+    await claim(store)
+    assert await row() == (0, 0, 3, 0)
+    await backend.advance(2.5 * 3600)
+    assert await row() == (3, 3, 0, 1)
+    monkeypatch.setattr(overview, "_LEASES_SEEN", 3)
+    await claim(store, 1)
+    assert await row() == (2, 2, 1, 1)
+
+
 async def test_a_replayed_group_leaves_the_list_and_is_audited(app):
     timeouts = await die(app, "timeout", 3)
     await die(app, "refused")

@@ -24,6 +24,7 @@ from duly.store.port import Query, Store
 
 MAX_PAGE = 1000
 RETRIES_SEEN = 200
+_LEASES_SEEN = 1000
 MAX_GROUPS = 200
 MAX_REPLAYS = 10_000
 MAX_SCHEDULES_SHOWN = 500
@@ -71,7 +72,7 @@ async def backlog(app: App, caller: Caller, queues: Collection[str] | None = Non
     """List the types that are declared or have unfinished work. `queues` are those of live nodes."""
     store = await _whole_store(app, caller)
     depths = {name: Depth(name, 0, 0, 0, 0, False) for name in app.operations}
-    depths |= {depth.type: depth for depth in await store.depths()}
+    depths |= {depth.type: depth for depth in await _depths(store)}
     rows = []
     for name, waiting, due, running, wait, capped in depths.values():
         declared = app.operations.get(name)
@@ -184,6 +185,31 @@ async def _whole_store(app: App, caller: Caller) -> Store:
     if caller.tenant is not None:
         raise Forbidden("this covers every tenant; ask as an operator that has no tenant")
     return await _store(app, caller)
+
+
+async def _depths(store: Store) -> list[Depth]:
+    """Count an attempt whose lease has run out as due: it waits for a worker to take it over."""
+    depths = await store.depths()
+    if not any(depth.running for depth in depths):
+        return depths
+    overdue: dict[str, list[int]] = {}
+    for each in (await store.read(await store.newest(State.RUNNING, None, _LEASES_SEEN))).values():
+        if each.state is State.RUNNING and each.due is not None:
+            overdue.setdefault(each.type, []).append(each.now - each.due)
+    return [_with_lapsed(depth, overdue.get(depth.type, [])) for depth in depths]
+
+
+def _with_lapsed(depth: Depth, overdue: Sequence[int]) -> Depth:
+    """If no lease that was seen still holds, those that were not seen are taken to be alike."""
+    if not (lapsed := [by for by in overdue if by > 0]):
+        return depth
+    count = depth.running if len(lapsed) == len(overdue) else min(len(lapsed), depth.running)
+    return depth._replace(
+        waiting=depth.waiting + count,
+        due=depth.due + count,
+        running=depth.running - count,
+        oldest_wait=max(depth.oldest_wait, *lapsed),
+    )
 
 
 async def _last_queue(store: Store, name: str) -> str:
