@@ -1,6 +1,7 @@
 """Who may see and do what, asked of a mounted console without a browser."""
 
 import re
+import socket
 
 import httpx
 import pytest
@@ -172,3 +173,12 @@ async def test_bad_address_is_explained(client, sign_in, path, status, remedy):
     await sign_in()
     response = await client.get(f"/console{path}")
     assert (response.status_code, remedy in response.text) == (status, True)
+
+
+async def test_an_outage_names_the_store_and_offers_no_sign_in():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        async with mount(duly.App(f"redis://127.0.0.1:{deaf.getsockname()[1]}")) as client:
+            response = await client.get("/console")
+    assert (response.status_code, "The store is unavailable" in response.text) == (503, True)
+    assert "Sign in" not in response.text

@@ -13,6 +13,7 @@ from duly.audit.holds import list_holds
 from duly.cluster import Cluster
 from duly.model.caller import LOCAL
 from tests.engine.kit import Job, drain, raiser
+from tests.store.driver import claim
 from tests.support.waiting import until
 
 HOSTILE = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}{id}"
@@ -84,6 +85,40 @@ async def test_overview_replays_a_cause_and_says_when_no_worker_serves_it(app, b
     async with app.worker() as worker, Cluster(app).node(worker):
         await expect(page.locator(".alerts")).to_have_text("Nothing is stuck.")
     assert await recorded(app) == [("operation.replayed", "local")] * 3
+
+
+async def test_overview_says_that_the_only_worker_died_during_an_attempt(app, backend, bank, page):
+    await bank.issue.defer(Invoice())
+    await claim((await app.session()).store, served=["invoice.issue"])
+    await page.goto("/console")
+    await expect(page.locator(".alerts")).to_have_text("Nothing is stuck.")
+    await backend.advance(7200)
+    await page.reload()
+    await expect(page.locator(".alerts")).to_contain_text("No worker serves invoice.issue")
+
+
+async def test_overview_suspects_old_workers_if_none_of_a_late_type_runs(
+    app, backend, store_url, bank, page
+):
+    await bank.issue.defer(Invoice())
+    await backend.advance(120)
+    old = duly.App(store_url)
+    raiser(old, OSError())
+    async with old, old.worker() as worker, Cluster(old).node(worker):
+        await page.goto("/console")
+        await expect(page.locator(".alerts")).to_contain_text("workers declare this type")
+
+
+async def test_a_phone_shows_a_rows_button_and_a_long_types_depth(app, bank, page):
+    @app.operation("ledger.export_the_monthly_statement_to_the_warehouse")
+    def export(value: Job) -> None: ...
+
+    await bank.dead()
+    await page.set_viewport_size({"width": 375, "height": 2000})
+    await page.goto("/console")
+    await expect(page.get_by_role("columnheader", name="Waiting")).to_be_in_viewport(ratio=0.9)
+    await page.get_by_role("link", name="Show", exact=True).click()
+    await expect(page.get_by_role("button", name="Replay", exact=True)).to_be_in_viewport(ratio=1)
 
 
 async def test_overview_names_what_is_retrying_and_tells_exceptions_apart(app, bank, page):
