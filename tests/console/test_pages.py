@@ -200,11 +200,16 @@ async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, f
         assert (await page.locator("main").text_content()).count(HOSTILE) >= times
         assert await page.locator("main img, dialog img").count() == 0
 
+    async def season_shows(times):
+        await expect(page.locator("h1")).to_have_text(name)
+        await shows(times)
+
+    name = HOSTILE.replace("/", "\\")  # a season's name cannot hold a slash
     sink, author = Pigeon(loft=HOSTILE, lost=True), operator(HOSTILE)
     await delivery.destinations.put("home", sink)
     sent = await delivery.submit(message(0, sink, tag=HOSTILE, reference=HOSTILE))
-    await close_season(seasons, HOSTILE, [HOSTILE], shards=[HOSTILE], reward=HOSTILE)
-    await seasons.seal(HOSTILE, force=HOSTILE, caller=author)
+    await close_season(seasons, name, [HOSTILE], shards=[HOSTILE], reward=HOSTILE)
+    await seasons.seal(name, force=HOSTILE, caller=author)
     await work(app)
     for path, times in [("messages", 1), (f"messages/{sent.message_id}", 3), ("destinations", 1)]:
         await page.goto(f"/console/{path}")
@@ -214,27 +219,28 @@ async def test_hostile_text_stays_text(app, delivery, seasons, provider, page, f
     await shows(1)
 
     await page.goto("/console/seasons")
-    await follow(HOSTILE)
+    await follow(name)
     await expect(page.get_by_text("1 of 1 lag")).to_be_visible()
-    await shows(4)
+    await season_shows(3)
     await follow("Standings")
     await page.get_by_label("Account").fill(HOSTILE)
     await follow("Find", "button")
     await expect(page.locator("tr[aria-current]")).to_contain_text(HOSTILE)
     await follow("Payout")
-    await shows(3)
+    await season_shows(2)
     await confirm("Approve")
     provider.refuse()
-    await seasons.pay(HOSTILE, confirm=True)
+    await seasons.pay(name, confirm=True)
     await work(app)
     await page.reload()
-    await shows(3)
+    await season_shows(2)
     await confirm("Write off", reason=HOSTILE)
     await follow("Reconciliation")
     await follow("Reconcile", "button")
     await expect(page.get_by_text("written off", exact=True)).to_be_visible()
     await expect(page.locator(".alerts")).to_contain_text("<img src=x onerror=alert(1)>")
-    await shows(1)
+    await expect(page.locator("h1")).to_have_text(name)
+    assert await page.locator("main img").count() == 0
 
 
 async def ask(app, request, caller=None):
