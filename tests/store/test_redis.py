@@ -155,11 +155,11 @@ async def test_long_journals_are_purged_a_part_to_a_script(
         await settle(store, *await claim(store), state)
     left, run = [records()], store._jobs.run
 
-    async def counting(job, *given):
+    async def counting(job, *given, **how):
         if job == "purge" and interrupted and len(left) == 2:
             left.append(left[-1])
             raise StoreUnavailable("gone")
-        answer = await run(job, *given)
+        answer = await run(job, *given, **how)
         if job == "purge":
             left.append(records())
         return answer
