@@ -10,7 +10,7 @@ import ssl
 import subprocess
 import time
 import tracemalloc
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from email.utils import formatdate
 from pathlib import Path
 
@@ -220,7 +220,51 @@ async def test_a_stray_answer_on_an_idle_connection_decides_no_message(send):
             writer.close()
 
 
+async def test_a_receiver_that_goes_on_answering_an_idle_connection_is_hung_up_on(
+    send, monkeypatch
+):
+    monkeypatch.setattr("duly.delivery.pool._KEEP_ALIVE", 3600)
+    connections = asyncio.Queue()
+    done = OK + b"Content-Length: 0\r\n\r\n"
+
+    async def answer(reader, writer):
+        await reader.readuntil(b'{"order":17}')
+        writer.write(done)
+        connections.put_nowait((reader, writer))
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        assert await send(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/") == 200
+        reader, writer = await connections.get()
+        with closing(writer):
+            writer.write(done)
+            assert await asyncio.wait_for(reader.read(), 20) == b""
+
+
+async def test_a_receiver_that_never_reads_holds_no_socket_past_the_timeout(send, monkeypatch):
+    sockets, connect = [], socket.socket.connect
+
+    def connecting(sock, address):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # loopback's would hold it all
+        sockets.append(sock)
+        connect(sock, address)
+
+    monkeypatch.setattr(socket.socket, "connect", connecting)
+    with socket.socket() as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        deaf.bind(("127.0.0.1", 0))
+        deaf.listen()
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/"
+        error = await refused(send(url, bytes(256 * 1024), timeout_seconds=0.3))
+        assert error.code == "http.timeout"
+
+        async def closed():
+            return all(sock.fileno() == -1 for sock in sockets)
+
+        await until(closed)
+
+
 OK = b"HTTP/1.1 200 OK\r\n"
+WAIT = b"HTTP/1.1 102 Wait\r\n\r\n"
 BOMB = gzip.compress(bytes(1 << 20))
 
 
@@ -235,7 +279,8 @@ BOMB = gzip.compress(bytes(1 << 20))
         pytest.param(OK, b"X: y\r\n" * 999, 0, 30, "http.malformed", id="endless headers"),
         pytest.param(OK + b"X: ", b"y" * 9999, 0, 30, "http.malformed", id="endless header"),
         pytest.param(OK + b"X: ", b"y", 0.02, 0.3, "http.timeout", id="slow header"),
-        pytest.param(b"", b"HTTP/1.1 102 Wait\r\n\r\n" * 99, 0, 0.5, "http.timeout", id="interim"),
+        pytest.param(b"", WAIT * 99, 0, 30, "http.malformed", id="interim"),
+        pytest.param(WAIT * 100 + OK + b"\r\n", b"", 0, 30, 200, id="some interim"),
         pytest.param(b"hush\r\n\r\n", b"", 0, 30, "http.malformed", id="not http"),
         pytest.param(b"", b"", 0, 30, "http.disconnected", id="hangs up"),
     ],

@@ -6,10 +6,11 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
@@ -19,6 +20,7 @@ from duly.delivery.sinks import Undelivered
 
 MAX_DRAIN_BYTES = 64 * 1024
 MAX_DRAIN_SECONDS = 0.5
+MAX_INTERIM_ANSWERS = 100
 # Many servers close a connection after 5 idle seconds, and a request that races that is lost.
 _KEEP_ALIVE = 4
 _NO_TIMEOUT = aiohttp.ClientTimeout()
@@ -44,6 +46,30 @@ class _GuardedResolver(AbstractResolver):
         pass
 
 
+class _Answers(ResponseHandler):
+    """Takes one answer for each request, and hangs up on any other.
+
+    aiohttp would queue them without limit, even on an idle connection, where the first would pass
+    for the next request's answer.
+    """
+
+    room = 0
+
+    def feed_data(
+        self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0
+    ) -> None:
+        if self.room:
+            self.room = self.room - 1 if _is_interim(data[0]) else 0
+            super().feed_data(data, size)
+        elif self.transport and not self.transport.is_closing():
+            self.set_exception(HttpProcessingError())  # raised after those that were taken
+            self.transport.close()
+
+
+def _is_interim(answer: RawResponseMessage) -> bool:
+    return 100 <= answer.code < 200 and answer.code != 101
+
+
 @asynccontextmanager
 async def connect() -> AsyncIterator[aiohttp.BaseConnector]:
     """A pool with no cap on connections, so that a hung receiver cannot use them up."""
@@ -51,6 +77,8 @@ async def connect() -> AsyncIterator[aiohttp.BaseConnector]:
     async with aiohttp.TCPConnector(
         limit=0, resolver=_GuardedResolver(), ssl=tls, keepalive_timeout=_KEEP_ALIVE
     ) as pool:
+        protocol: type[ResponseHandler] = _Answers  # for which aiohttp has no argument
+        pool._factory = partial(protocol, loop=asyncio.get_running_loop())
         yield pool
 
 
@@ -74,12 +102,13 @@ async def exchange(
         request = f"{start}{lines}Content-Length: {len(body)}\r\n\r\n".encode("ascii") + body
         with ExitStack() as leaving:
             async with asyncio.timeout(timeout):
-                connection = await _quiet_connection(pool, route)
-                leaving.callback(connection.close)
+                connection = await pool.connect(route, [], _NO_TIMEOUT)
+                leaving.callback(_leave, connection, url, timeout)
                 answer, content = await _ask(connection, request)
             if not content.is_eof():
                 await _drain(content)
-            if connection.transport and not connection.transport.get_write_buffer_size():
+            transport = connection.transport
+            if transport and not transport.is_closing() and not transport.get_write_buffer_size():
                 connection.release()
     except Denied as denied:
         raise Undelivered("http.denied", str(denied), retry=False) from None
@@ -99,28 +128,31 @@ def _route(
     return route, f"{method} {url.raw_path_qs} HTTP/1.1\r\nHost: {route.headers['Host']}\r\n"
 
 
-async def _quiet_connection(
-    pool: aiohttp.BaseConnector, route: aiohttp.ClientRequest
-) -> Connection:
-    """What a receiver wrote on an idle connection would pass for the next request's answer."""
-    while True:
-        connection = await pool.connect(route, [], _NO_TIMEOUT)
-        if not (connection.protocol and len(connection.protocol)):
-            return connection
-        connection.close()
+def _leave(connection: Connection, url: URL, linger: float) -> None:
+    """Closing waits for ever on a receiver that does not read. Only TLS has a limit of its own."""
+    transport = connection.transport
+    if transport and url.scheme == "http" and transport.get_write_buffer_size():
+        asyncio.get_running_loop().call_later(linger, _drop_unsent, transport)
+    connection.close()
+
+
+def _drop_unsent(transport: asyncio.Transport) -> None:
+    if transport.get_write_buffer_size():
+        transport.abort()
 
 
 async def _ask(
     connection: Connection, request: bytes
 ) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
     protocol, transport = connection.protocol, connection.transport
-    if protocol is None or transport is None or transport.is_closing():
+    if not isinstance(protocol, _Answers) or transport is None or transport.is_closing():
         raise ConnectionResetError
+    protocol.room = MAX_INTERIM_ANSWERS + 1
     protocol.set_response_params(read_until_eof=True, auto_decompress=False)
     transport.write(request)
     while True:
         answer, content = await protocol.read()
-        if answer.code == 101 or not 100 <= answer.code < 200:  # the others are interim
+        if not _is_interim(answer):
             return answer, content
 
 
