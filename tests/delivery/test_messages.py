@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import pytest
+from pydantic import Field
 
 import duly
 from duly.delivery import Delivery, NotPending, Sink, Undelivered
@@ -95,6 +96,7 @@ async def test_the_largest_payload_arrives_byte_for_byte_and_a_past_time_means_n
         ({"payload": ...}, "payload"),
         ({"payload": float("nan")}, "payload"),
         ({"payload": ..., "payload_base64": "?"}, "payload_base64"),
+        ({"reference": "order-17\n"}, "reference"),
         ({"sink": {"type": "fax"}}, "sink.type"),
         ({"sink": {"type": "note", "to": 5}}, "sink.to"),
         ({"sink": "note"}, "sink"),
@@ -156,6 +158,77 @@ async def test_a_sinks_error_is_kept_without_its_settings(app, post, caplog, err
     assert (
         "hunter2" not in f"{status} {caplog.text} {await app.handle(receipt.message_id).inspect()}"
     )
+
+
+@pytest.fixture
+async def sqlite_post(sqlite_backend):
+    app = duly.App(sqlite_backend.url)
+    yield Post(app)
+    await app.close()
+
+
+@pytest.mark.parametrize(
+    ("act", "code", "wait"),
+    [
+        (failing(Undelivered("busy", retry=True, wait=timedelta(hours=2))), "busy", 7200),
+        (failing(Undelivered("busy", retry=True, wait=-5)), "busy", 1000),
+        (failing(Undelivered(503, retry=True)), "503", 1000),
+        (failing(SystemExit()), "sink.exception", 1000),
+        (failing(asyncio.CancelledError()), "sink.exception", 1000),
+        (lambda sink: asyncio.Event().wait(), "sink.exception", 1000),
+    ],
+    ids=["timedelta", "past wait", "numeric code", "exit", "cancelled", "hangs"],
+)
+async def test_however_a_sink_fails_the_message_is_retried_by_its_own_policy(
+    sqlite_post, monkeypatch, act, code, wait
+):
+    monkeypatch.setattr("duly.delivery.sending.SEND_SECONDS", 0.05)
+    sqlite_post.act, delivery = act, sqlite_post.delivery
+    receipt = await delivery.submit(note(retry={"delay": 1000}))
+    await asyncio.wait_for(drain(delivery.app), 30)
+    status = await delivery.query(receipt.message_id)
+    assert (status.state, [each.error for each in status.history]) == ("PENDING", [code])
+    gap = status.next_attempt_at - status.history[0].started_at
+    assert gap.total_seconds() == pytest.approx(wait, rel=0.1)
+
+
+async def test_a_sink_may_alias_a_setting_and_return_its_providers_answer(sqlite_post):
+    delivery, senders = sqlite_post.delivery, []
+
+    @delivery.register
+    class Mail(Sink):
+        type: Literal["mail"] = "mail"
+        sender: str = Field(alias="from")
+
+        async def send(self, parcel, shared):
+            senders.append(self.sender)
+            return {"id": "SM123"}
+
+    await delivery.destinations.put("office", {"type": "mail", "from": "bo"})
+    await delivery.submit(note(sink={"type": "mail", "from": "ada"}))
+    await delivery.submit(note(sink=..., destination="office"))
+    await drain(delivery.app)
+    assert sorted(senders) == ["ada", "bo"]
+    assert [each.state for each in await delivery.search()] == ["DELIVERED"] * 2
+
+
+async def test_a_repeat_may_order_its_headers_otherwise_but_change_none(sqlite_post):
+    async def submit(**headers):
+        sink = {"type": "http", "url": "https://example.test/", "headers": headers}
+        return await sqlite_post.delivery.submit(note(sink=sink), key="k")
+
+    await submit(a="1", b="2")
+    assert (await submit(b="2", a="1")).replayed
+    with pytest.raises(duly.KeyConflict):
+        await submit(a="2", b="1")
+
+
+async def test_a_repeat_holds_after_its_destination_has_changed_its_type(sqlite_post):
+    delivery, message = sqlite_post.delivery, note(sink=..., destination="office")
+    await delivery.destinations.put("office", {"type": "note"})
+    await delivery.submit(message, key="k")
+    await delivery.destinations.put("office", {"type": "http", "url": "https://example.test/"})
+    assert (await delivery.submit(message, key="k")).replayed
 
 
 async def test_only_a_pending_message_is_moved_or_cancelled_on_any_surface(app, post):

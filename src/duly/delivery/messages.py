@@ -123,7 +123,8 @@ class Message(Move):
     )
     destination: Name | None = None
     tag: Name | None = None
-    reference: Name | None = None
+    # No route matches a line feed, so such a message could not be cancelled by its reference.
+    reference: Annotated[Name, Field(pattern=r"^[^\n]*$")] | None = None
     retry: MessageRetry = MessageRetry()
 
     def problems(self) -> list[Violation]:
@@ -191,9 +192,14 @@ class Envelope(Label):
 
     def canonical(self) -> "Envelope":
         """What an idempotency key compares, in which the layout of JSON does not count."""
-        if not self.is_json:
-            return self
-        return self.model_copy(update={"body": payloads.canonical(self.body)})
+        given = {
+            "body": payloads.canonical(self.body) if self.is_json else self.body,
+            "sink": self.sink and payloads.canonical(self.sink),
+            # The client gave neither, and a destination's type may have changed since.
+            "sink_type": None,
+            "shown": None,
+        }
+        return self.model_copy(update=given)
 
 
 class Sent(BaseModel):

@@ -1,5 +1,6 @@
 """The handler of a message's operation: finds its sink, takes its turn, and sends."""
 
+import asyncio
 import base64
 import json
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from duly.model.time import MAX_SECONDS
 if TYPE_CHECKING:
     from duly.delivery.service import Delivery
 
+SEND_SECONDS = 60  # for a sink that sets itself no limit
 _LONGEST_ASKED_WAIT = 86_400
 
 
@@ -52,7 +54,11 @@ class Sender:
             raise
         except StoreUnavailable:
             raise Postponed(1) from None
-        except Exception as error:  # its message may quote the payload or a secret
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            # Its own message may quote the payload or a secret.
             message = f"the sink raised {type(error).__name__}"
             message += f": {error}" if isinstance(error, Misuse) else ""  # a setting of Duly's
             raise Setback("sink.exception", message, value.retry.policy(), None) from None
@@ -85,17 +91,26 @@ class Sender:
         try:
             began = await turns.take()
             try:
-                return await sink.send(parcel, shared)
-            except Undelivered as error:
-                if not type(sink).__module__.startswith("duly."):
-                    error.message = scrub(error.message, _secrets(sink, parcel))
-                raise
+                if type(sink).__module__.startswith("duly."):
+                    return await sink.send(parcel, shared)
+                return await _send_warily(sink, parcel, shared)
             finally:
                 turns.give_back(began)
         finally:
             turns.users -= 1
             if not turns.users:
                 del receivers[name]
+
+
+async def _send_warily(sink: Sink, parcel: Parcel, shared: Shared) -> int | None:
+    """A user's sink may hang, quote a secret, or return what its provider answered."""
+    try:
+        async with asyncio.timeout(SEND_SECONDS):
+            status = await sink.send(parcel, shared)
+    except Undelivered as error:
+        error.message = scrub(error.message, _secrets(sink, parcel))
+        raise
+    return status if isinstance(status, int) else None
 
 
 def _secrets(sink: Sink, parcel: Parcel) -> list[str]:

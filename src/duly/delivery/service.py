@@ -20,7 +20,7 @@ from duly.delivery.messages import (
     Receipt,
 )
 from duly.delivery.searching import matching
-from duly.delivery.sending import Sender
+from duly.delivery.sending import SEND_SECONDS, Sender
 from duly.delivery.sinks import Sink
 from duly.delivery.storing import store_all
 from duly.engine import browsing, repair
@@ -37,7 +37,8 @@ from duly.model.time import Duration, due_time, to_datetime, to_seconds
 from duly.store.port import Stored
 from duly.store.records import AuditEntry
 
-_SEND_SECONDS = 60  # for a sink that sets itself no limit
+# The sender's own limit comes first, since only it knows the message's retry policy.
+_ATTEMPT_SECONDS = SEND_SECONDS + 5
 _FAILED = frozenset({State.FAILED, State.DEAD_LETTERED})
 
 Asker = Caller | str | None
@@ -60,7 +61,7 @@ class Delivery:
         for kind in kinds:
             self.register(kind)
         self.destinations = Destinations(self)
-        declare = app.operation(MESSAGE_TYPE, queue="messages", timeout=_SEND_SECONDS)
+        declare = app.operation(MESSAGE_TYPE, queue="messages", timeout=_ATTEMPT_SECONDS)
         sender = Sender(self)
         self._operation = declare(sender.send)
         self._priority = sender.priority

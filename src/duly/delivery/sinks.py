@@ -5,11 +5,13 @@ import contextlib
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from duly.engine.session import Session
+from duly.model.time import Duration
 
 T = TypeVar("T")
 
@@ -36,13 +38,15 @@ class Undelivered(Exception):
     """
 
     def __init__(
-        self, code: str, message: str = "", *, retry: bool, wait: float | None = None
+        self, code: str, message: str = "", *, retry: bool, wait: Duration | None = None
     ) -> None:
         super().__init__(code)
-        self.code = code
-        self.message = message
+        self.code = str(code)
+        self.message = str(message)
         self.retry = retry
-        self.wait = wait
+        seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
+        # One that has passed already leaves the wait to the retry policy.
+        self.wait = seconds if seconds is not None and seconds >= 0 else None
 
 
 class Unfit(Exception):

@@ -19,7 +19,7 @@ class StoredSinks:
         if (kind := self._kinds.get(name)) is None:
             raise Undelivered("sink.unknown", f'this worker has no sink "{name}"', retry=True)
         try:
-            return kind.model_validate_json(settings)
+            return kind.model_validate_json(settings, by_alias=False, by_name=True)
         except ValidationError:
             message = f'its settings no longer fit the sink "{name}"'
             raise Undelivered("sink.unreadable", message, retry=False) from None
