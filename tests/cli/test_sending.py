@@ -70,6 +70,8 @@ def test_a_message_is_sent_once_per_key_then_moved_listed_and_cancelled(cli):
         ((*TO, "--payload", "NaN"), 1, "cannot be read as JSON"),
         ((*TO, "--payload-file", "/dev/zero"), 1, "256 KiB"),
         ((*TO, "--payload", "1", "--header", "A: b\r\nC: d"), 1, "sink.headers"),
+        ((*TO, "--payload", "1", "--header", "A: b", "--header", "A: c"), 2, "one name"),
+        ((*TO, "--payload", "1", "--delay", ""), 2, "--delay"),
     ],
 )
 def test_a_mistake_is_explained(cli, words, code, said):

@@ -78,10 +78,11 @@ def send(
         raise Misuse("give --delay or --at, not both")
     if whole == "-" and (payload or payload_file or "-") == "-":
         raise Misuse("--sink - takes stdin; give the payload with --payload or --payload-file")
+    seconds = 0.0 if delay is None else read_duration(delay, "--delay")
     message = {
         "sink": sinks.describe_sink(url, method, header, secret, timeout, whole),
         "destination": destination,
-        "delay_seconds": read_duration(delay or "0", "--delay") if at is None else None,
+        "delay_seconds": seconds if at is None else None,
         "deliver_at": None if at is None else read_instant(at, "--at"),
         "tag": tag,
         "reference": reference,

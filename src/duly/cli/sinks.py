@@ -61,7 +61,7 @@ def describe_sink(
     """Return the sink that the flags describe, in its JSON form, or `None` if there are none."""
     settings = {
         "method": method and method.upper(),
-        "headers": dict(map(_header, headers)) if headers else None,
+        "headers": _headers(headers) if headers else None,
         "secret": secrets[0] if secrets and len(secrets) == 1 else secrets or None,
         "timeout_seconds": None if timeout is None else read_duration(timeout, "--timeout"),
     }
@@ -73,6 +73,13 @@ def describe_sink(
     if given:
         raise Misuse("--method, --header, --secret and --timeout go with --url; add it")
     return None if whole is None else read_json(whole, "--sink")
+
+
+def _headers(lines: list[str]) -> dict[str, str]:
+    headers = dict(map(_header, lines))
+    if len(headers) < len(lines):
+        raise Misuse("two --header have one name; give its values in one, separated by commas")
+    return headers
 
 
 def _header(line: str) -> tuple[str, str]:
