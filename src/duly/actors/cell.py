@@ -7,7 +7,7 @@ import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from duly.actors.actor import Actor
 from duly.actors.errors import ActorStopped, MailboxFull
@@ -18,6 +18,8 @@ from duly.model.errors import Misuse
 
 M = TypeVar("M")
 R = TypeVar("R")
+# Each message with its asker's future. Most asks never need a `Reply` around that.
+Mailbox: TypeAlias = deque[tuple[M, asyncio.Future[R] | None]]
 
 CLEAN_UP = 1  # seconds for a cancelled handler to unwind
 
@@ -36,9 +38,9 @@ class Run(Generic[M, R]):
     """What an actor holds only while it has work."""
 
     task: asyncio.Task[None]
-    mailbox: deque[tuple[M, Reply[R] | None]] = field(default_factory=deque)
+    mailbox: Mailbox[M, R] = field(default_factory=deque)
     senders: OrderedDict[asyncio.Future[None], M] = field(default_factory=OrderedDict)
-    reply: Reply[R] | None = None
+    asker: asyncio.Future[R] | None = None
     reply_taken: bool = False
 
 
@@ -79,7 +81,7 @@ class Cell(Generic[M, R]):
             return future
         mailbox = self._room()
         future = self._asks.open(self.name, timeout)
-        mailbox.append((message, Reply(self._asks, self.name, future)))
+        mailbox.append((message, future))
         return future
 
     async def send(self, message: M) -> None:
@@ -106,7 +108,7 @@ class Cell(Generic[M, R]):
                 "read it in receive itself, and hand it to the task or callback"
             )
         run.reply_taken = True
-        return run.reply or Reply(self._asks, self.name, None)
+        return Reply(self._asks, self.name, run.asker)
 
     async def stop(self, grace: float) -> None:
         self._asks.check_loop()
@@ -128,14 +130,14 @@ class Cell(Generic[M, R]):
         if run.task is not asyncio.current_task():
             self._run = None
             run.task.cancel()
-            _fail(run.reply, self._stopped_error())
+            self._fail(run.asker, self._stopped_error())
         while run.mailbox:
-            _fail(run.mailbox.popleft()[1], self._dead_letter())
+            self._fail(run.mailbox.popleft()[1], self._dead_letter())
         for taken in run.senders:
             if not taken.done():
                 taken.set_exception(self._dead_letter())
 
-    def _room(self) -> deque[tuple[M, Reply[R] | None]]:
+    def _room(self) -> Mailbox[M, R]:
         """Wake the actor, and return its mailbox if one more message fits."""
         if self._run is None:
             # An empty context, or the first sender's variables would apply to everyone's messages.
@@ -153,8 +155,8 @@ class Cell(Generic[M, R]):
 
     async def _work(self) -> None:
         while (run := self._run) and run.mailbox:
-            message, reply = run.mailbox.popleft()
-            run.reply, run.reply_taken = reply, False
+            message, asker = run.mailbox.popleft()
+            run.asker, run.reply_taken = asker, False
             while run.senders and len(run.mailbox) < self._capacity:
                 taken, waiting = run.senders.popitem(last=False)
                 if not taken.done():
@@ -167,13 +169,14 @@ class Cell(Generic[M, R]):
                     raise
                 # Passed on as it is, it would look to the asker like its own cancellation.
                 error = RuntimeError(f"actor {self.name!r} awaited something that was cancelled")
-                self._supervise(error.with_traceback(cancel.__traceback__), reply)
+                self._supervise(error.with_traceback(cancel.__traceback__), asker)
             except Exception as error:
-                self._supervise(error, reply)
+                self._supervise(error, asker)
             else:
-                if reply is not None and (answer is not None or not run.reply_taken):
-                    reply.tell(answer)
-            run.reply = None
+                answered = answer is not None or not run.reply_taken
+                if asker is not None and answered and self._asks.claim(self.name, asker):
+                    asker.set_result(answer)
+            run.asker = None
             # A turn is one message. It also lets an asker ask again before this task is given up.
             await _next_turn()
         self._run = None
@@ -183,12 +186,11 @@ class Cell(Generic[M, R]):
         if self._run is not None and self._run.task is task:  # ended from outside, in mid-run
             self.halt()
 
-    def _supervise(self, error: Exception, reply: Reply[R] | None) -> None:
+    def _supervise(self, error: Exception, asker: asyncio.Future[R] | None) -> None:
         decision = "stop" if self._run is None else self._supervisor.decide(self._asks.loop.time())
-        if decision != "resume" or reply is None or not reply.waiting:
+        if decision != "resume" or asker is None or asker.done():
             self._log(error, decision)
-        if reply is not None:
-            reply.fail(error)
+        Reply(self._asks, self.name, asker).fail(error)
         if decision == "restart":
             try:
                 self._actor = self._create()
@@ -197,6 +199,10 @@ class Cell(Generic[M, R]):
                 self._log(failure, decision)
         if decision == "stop":
             self.halt()
+
+    def _fail(self, asker: asyncio.Future[R] | None, error: ActorStopped) -> None:
+        if (reply := Reply(self._asks, self.name, asker)).waiting:
+            reply.fail(error)
 
     def _create(self) -> Actor[M, R]:
         actor = self._factory()
@@ -229,8 +235,3 @@ async def wait_for_all(tasks: Collection[asyncio.Task[None]], timeout: float) ->
 def _next_turn() -> Generator[None, None, None]:
     """`asyncio.sleep(0)`, less the cost of a coroutine around it for every message."""
     yield
-
-
-def _fail(reply: Reply[Any] | None, error: ActorStopped) -> None:
-    if reply is not None and reply.waiting:
-        reply.fail(error)

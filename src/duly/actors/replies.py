@@ -45,11 +45,7 @@ class Reply(Generic[R]):
         if future is None:
             return None
         self._asks.check_loop()
-        if future.done():
-            self._asks.losses.count_late_reply(self._actor)
-            return None
-        self._asks.young.pop(future, None)
-        return future
+        return future if self._asks.claim(self._actor, future) else None
 
 
 class Asks:
@@ -77,7 +73,7 @@ class Asks:
                 f"actor {actor!r} was not asked, since its system has {MAX_ASKS:,} asks open; "
                 "try again later, shorten the timeouts, or check that a kept reply_to is answered"
             )
-        future = self.loop.create_future()
+        future: asyncio.Future[Any] = asyncio.Future(loop=self.loop)
         deadline = self.loop.time() + timeout
         if timeout <= TIMER_DELAY:
             self._arm(future, actor, timeout, deadline)
@@ -86,6 +82,14 @@ class Asks:
         if self._sweep is None:
             self._sweep = self.loop.call_later(TIMER_DELAY, self._arm_young)
         return future
+
+    def claim(self, actor: str, future: "asyncio.Future[Any]") -> bool:
+        """Whether an ask still takes the answer that the caller has for it."""
+        if future.done():
+            self.losses.count_late_reply(actor)
+            return False
+        self.young.pop(future, None)
+        return True
 
     def close(self) -> None:
         """Fail every ask that is still open."""

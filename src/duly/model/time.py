@@ -16,8 +16,11 @@ _MICROSECOND = timedelta(microseconds=1)
 
 def to_seconds(duration: Duration, name: str, *, positive: bool = False) -> float:
     """Return a duration in seconds, or refuse it under the argument's `name`."""
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+    if isinstance(duration, (int, float)) and type(duration) is not bool:  # a union costs more
+        seconds = duration
+    elif isinstance(duration, timedelta):
+        seconds = duration.total_seconds()
+    else:
         raise Misuse(f"{name} must be a timedelta or seconds, not {type(duration).__name__}")
     if not 0 <= seconds <= MAX_SECONDS or (positive and seconds == 0):
         least = "above 0" if positive else "0 or more"
