@@ -176,7 +176,10 @@ async def _counts(opened: Opened, ruled: tally.Rulings) -> EventCounts:
     counts: Counter[str] = Counter()
     for after in range(0, season.last_number, _PAGE):
         span = season.id, after, min(after + _PAGE, season.last_number)
-        for count, *facts in await store.select(SQL["kinds of event"], *span, *window[:3]):
+        [(total,)] = await store.select(SQL["how many events"], *span)
+        counts["counted"] += total
+        for count, *facts in await store.select(SQL["kinds of odd event"], *span, *window[:3]):
+            counts["counted"] -= count
             counts[tally.verdict(window, *facts)] += count
     numbers = [*ruled.voided, *ruled.admitted]
     for number, *facts in await store.select(SQL["ruled events"], season.id, numbers):

@@ -14,10 +14,15 @@ INSERT INTO duly.season_rules VALUES ($1, $2, $3, $4, (SELECT now FROM duly.cloc
 -- name: use rules
 UPDATE duly.seasons SET rule_version = $2 WHERE id = $1
 
--- name: kinds of event
--- Events that fall alike, with one of each group's times to stand for it.
+-- name: how many events
+SELECT count(*) FROM duly.season_events WHERE season = $1 AND number > $2 AND number <= $3
+
+-- name: kinds of odd event
+-- Events that fall alike, with one of each group's times to stand for it. The ordinary ones are left
+-- out, since grouping them takes four times as long as counting.
 SELECT count(*), min(occurred_at), min(received_at), min(hold) FROM duly.season_events
 WHERE season = $1 AND number > $2 AND number <= $3
+  AND (occurred_at < $4 OR occurred_at >= $5 OR received_at > $6 OR hold IS NOT NULL)
 GROUP BY occurred_at >= $4 AND occurred_at < $5, received_at > $6, hold IS NULL
 
 -- name: ruled events
