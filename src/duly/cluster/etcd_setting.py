@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from duly.model.errors import Misuse
+from duly.store.tls import client_context
 
 _MAX_ENDPOINTS = 16
 _FILES = ("ca", "cert", "key")
@@ -73,18 +74,13 @@ def _options(url: SplitResult) -> list[tuple[str, str]]:
 def _tls(ca: str | None, cert: str | None, key: str | None) -> ssl.SSLContext:
     if key and not cert:
         raise _wrong("gives key without cert")
-    reading = "ca"
-    try:
-        context = ssl.create_default_context(cafile=ca)
-        if cert:
-            reading = "cert or key"
-            context.load_cert_chain(cert, key, password="")  # or OpenSSL would prompt for one
-    except (OSError, ValueError) as error:
-        raise Misuse(
-            f"the {reading} file in DULY_ETCD cannot be used ({error}); "
-            "name a readable PEM file that has no passphrase"
-        ) from None
-    return context
+    return client_context(
+        ca,
+        cert,
+        key,
+        ca_setting="the ca file in DULY_ETCD",
+        cert_setting="the cert or key file in DULY_ETCD",
+    )
 
 
 def _wrong(how: str) -> Misuse:

@@ -1,7 +1,6 @@
 """Reads a Redis URL: the driver's part of it, Duly's key prefix, and a name that is safe to show."""
 
 import re
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from redis.asyncio import Connection, SSLConnection
 
 from duly.model.errors import Misuse
+from duly.store.tls import client_context
 
 # With no colon in a prefix, one store's keys are never another's.
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,50}")
@@ -82,16 +82,11 @@ class Address:
 def _check_files(options: Mapping[str, str]) -> None:
     """The driver reads them as it connects, and reports a bad one as a server that is down."""
     ca, cert, key = map(options.get, ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    reading = "ssl_ca_certs"
-    try:
-        if ca:
-            context.load_verify_locations(ca)
-        if cert or key:
-            reading = "ssl_certfile or ssl_keyfile"
-            context.load_cert_chain(cert or "", key, password="")  # or OpenSSL would prompt for one
-    except (OSError, ValueError) as error:
-        raise Misuse(
-            f"{reading} in the store URL cannot be used ({error}); "
-            "name a readable PEM file that has no passphrase"
-        ) from None
+    if ca or cert or key:
+        client_context(
+            ca,
+            cert,
+            key,
+            ca_setting="ssl_ca_certs in the store URL",
+            cert_setting="ssl_certfile or ssl_keyfile in the store URL",
+        )
