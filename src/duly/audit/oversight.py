@@ -80,7 +80,7 @@ async def log(
 
 async def _visible(app: App, caller: Caller, ids: Sequence[str]) -> set[str]:
     """Those of the operations, purged or not, that are within the caller's tenant if it has one."""
-    found = await repair.known(await app.session(), ids)
+    found = await repair.known((await app.session()).store, ids)
     return {key for key, it in found.items() if caller.oversees(it.owner)}
 
 

@@ -74,10 +74,10 @@ erase_sync = twin(erase)
 
 
 async def _erasable(store: Store, ids: list[str]) -> dict[str, Stored]:
-    found = await store.read(ids)
-    absent = [each for each in ids if each not in found]
-    if unknown := set(absent).difference(await store.tombstones(absent)):
+    known = await repair.known(store, ids)
+    if unknown := set(ids).difference(known):
         raise repair.missing(min(unknown))
+    found = {key: it for key, it in known.items() if isinstance(it, Stored)}
     for stored in found.values():
         if not stored.state.terminal:
             raise WrongState(

@@ -12,17 +12,17 @@ from duly.model.retry import Decision
 from duly.model.states import WAITING, State, cancellable
 from duly.model.time import SECOND, rfc3339, to_datetime
 from duly.store.census import REPLAY_KEY
-from duly.store.port import Admission, Key, Query, Stored
+from duly.store.port import Admission, Key, Query, Store, Stored
 from duly.store.records import Tombstone
 
 _REPLAY_PAGE = 100
 
 
-async def known(session: Session, ids: Sequence[str]) -> dict[str, Stored | Tombstone]:
+async def known(store: Store, ids: Sequence[str]) -> dict[str, Stored | Tombstone]:
     """Return those of the operations that exist, and the tombstones of those that did."""
-    found: dict[str, Stored | Tombstone] = {**await session.store.read(ids)}
+    found: dict[str, Stored | Tombstone] = {**await store.read(ids)}
     if gone := [key for key in ids if key not in found]:
-        found |= await session.store.tombstones(gone)
+        found |= await store.tombstones(gone)
     return found
 
 
@@ -30,7 +30,7 @@ async def read(
     session: Session, operation_id: str, sees: Callable[[Stored | Tombstone], bool] | None = None
 ) -> Stored:
     """Return an operation that must exist. One that `sees` refuses is missing, purged or not."""
-    found = (await known(session, [operation_id])).get(operation_id)
+    found = (await known(session.store, [operation_id])).get(operation_id)
     if found is None or (sees is not None and not sees(found)):
         raise missing(operation_id)
     if isinstance(found, Tombstone):
