@@ -15,6 +15,7 @@ from duly.engine.task import Task, TaskCall
 from duly.engine.worker.worker import Worker
 from duly.engine.workflow.flow import Flow
 from duly.model.caller import Caller, anyone
+from duly.model.endings import DeadLetter, Ended
 from duly.model.errors import (
     Cancelled,
     DeclarationError,
@@ -36,7 +37,7 @@ from duly.model.errors import (
     WrongState,
 )
 from duly.model.isolation import Interrupted, Isolation
-from duly.model.journal import DeadLetter, Ended, Record, Subject
+from duly.model.journal import Record, Subject
 from duly.model.limit import Breaker, Limit
 from duly.model.progress import Progress
 from duly.model.retention import Retention

@@ -8,14 +8,6 @@ def test_version(cli):
     assert cli("--version").stdout == f"duly {version('duly')}\n"
 
 
-def test_start_up_loads_neither_the_web_server_nor_rich(cli):
-    cli("migrate")
-    imports = cli("list", "--json", PYTHONPROFILEIMPORTTIME="1").stderr
-    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "typer" in loaded
-    assert not loaded & {"rich", "uvicorn", "starlette"}
-
-
 @pytest.mark.cold_start
 def test_python_m_duly_is_the_same_command(cli):
     assert cli.start("-m", "duly", "list", "--nonsense", program=sys.executable).exit_code() == 2

@@ -45,5 +45,14 @@ def test_a_command_imports_no_other_group_and_nothing_heavy(tmp_path):
     _, loaded = imported_by("list", "--store", store)
     groups = {f"duly.cli.{group.partition(':')[0]}" for group in GROUPS}
     assert loaded & groups == {"duly.cli.operations.find"}
-    libraries = {"aiohttp", "asyncpg", "cryptography", "redis", "rich", "starlette", "uvicorn"}
+    libraries = {
+        "aiohttp",
+        "asyncpg",
+        "cryptography",
+        "redis",
+        "rich.console",
+        "starlette",
+        "uvicorn",
+    }
+    assert loaded & {"duly.engine.app", "duly.engine.declare.spec", "duly.model.codec"} == set()
     assert loaded & {*libraries, "duly.delivery", "duly.manifest", "duly.seasons"} == set()

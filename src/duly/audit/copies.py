@@ -13,7 +13,7 @@ from typing import NamedTuple
 from duly.engine.commands.read import known
 from duly.engine.support.moves import parent_of
 from duly.engine.worker.purge.tombstones import may_have_copies
-from duly.model.journal import DeadLetter, Ended
+from duly.model.endings import DeadLetter, Ended
 from duly.model.options import Options, as_argument
 from duly.model.sealed import Bound, is_damaged, require_clear
 from duly.store.port import Payloads, Query, Store, Stored

@@ -13,7 +13,6 @@ from duly.audit.observers import Observer
 from duly.engine.app import App, runtime_of
 from duly.engine.commands.access import Access
 from duly.engine.commands.read import known
-from duly.engine.declare.spec import check_name
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support.sync import twin
 from duly.engine.worker.purge.observers import (
@@ -27,6 +26,7 @@ from duly.engine.worker.purge.observers import (
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import DeclarationError, StoreUnavailable, misnamed
 from duly.model.ids import parse_id
+from duly.model.names import check_name
 from duly.store.audit_log import AuditEntry
 
 log = logging.getLogger("duly.observer")

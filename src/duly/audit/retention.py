@@ -10,7 +10,6 @@ from duly.engine.app import App, runtime_of
 from duly.engine.commands.access import UNBOUNDED
 from duly.engine.commands.read import known
 from duly.engine.commands.replay import note_purged
-from duly.engine.declare.spec import check_name
 from duly.engine.support.moves import parent_of
 from duly.engine.support.sync import twin
 from duly.engine.worker.purge.keepers import Keepers, is_linked, pages
@@ -20,6 +19,7 @@ from duly.engine.worker.purge.sweep import Sweep
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import Misuse, WrongState
 from duly.model.ids import parse_id
+from duly.model.names import check_name
 from duly.model.retention import Part, Retention
 from duly.model.states import State
 from duly.store.audit_log import AuditEntry

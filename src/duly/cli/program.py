@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import io
 import pkgutil
 import sys
@@ -133,13 +132,15 @@ def _options(
 
 
 def _prepare(word: str) -> None:
-    """Import a command and start the log. What is imported stays, so no collection need visit it."""
-    gc.disable()
-    from duly.cli.core.logs import start_logging
+    """Import a command and start the log."""
+    from duly.engine.support.garbage import lasting
 
-    load(_HOMES[word])
-    gc.freeze()
-    gc.enable()
+    with lasting():
+        from pydantic import Field, TypeAdapter  # noqa: F401 - typer checks options with these
+
+        from duly.cli.core.logs import start_logging
+
+        load(_HOMES[word])
     start_logging()
 
 

@@ -22,7 +22,7 @@ from duly.engine.commands.ticks import declare_schedule
 from duly.engine.commands.undo_encryption import undo_encryption
 from duly.engine.declare.discovery import importing, name_of
 from duly.engine.declare.handler import Handler, read_handler, read_task, read_workflow
-from duly.engine.declare.spec import OperationSpec, check_name, make_spec
+from duly.engine.declare.spec import OperationSpec, make_spec
 from duly.engine.handle import Handle, Replays
 from duly.engine.named import ByName
 from duly.engine.operation import Declare, Operation, V, spec_of
@@ -43,6 +43,7 @@ from duly.model.caller import Caller, as_operator
 from duly.model.errors import DeclarationError, Misuse, StoreUnavailable
 from duly.model.ids import parse_id
 from duly.model.isolation import Isolation
+from duly.model.names import check_name
 from duly.model.retention import Retention
 from duly.model.states import State
 from duly.model.time import Duration, due_time

@@ -4,7 +4,6 @@ import contextlib
 import traceback
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -32,12 +31,6 @@ def describe(error: BaseException, secrets: Sequence[str]) -> Error:
     if isinstance(error, AttemptTimeout):
         return Error("attempt.timeout", str(error))
     return Error(_overload_code(error) or "attempt.exception", scrub(_headline(error), secrets))
-
-
-def screened(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return a stored error, or a record's data, without the credentials that format 1 kept."""
-    found = {key: scrub(stored[key], ()) for key in ("message", "traceback") if stored.get(key)}
-    return stored | found | ({"error": screened(stored["error"])} if stored.get("error") else {})
 
 
 def wordless(error: BaseException) -> BaseException:

@@ -1,15 +1,12 @@
-"""The journal record, and what an `on_dead_letter` or an `on_end` operation is told."""
+"""The journal record."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
-
-from duly.model.errors import Error
 from duly.model.ids import attempt_id
-from duly.model.states import Event, State
+from duly.model.states import Event
 from duly.model.time import rfc3339
 
 
@@ -52,23 +49,3 @@ class Record:
             "attempt_id": self.attempt_id,
             "data": dict(self.data),
         }
-
-
-class DeadLetter(BaseModel):
-    """Which operation became a dead letter, and why."""
-
-    operation_id: str
-    type: str
-    attempts: int
-    code: str
-    message: str
-
-
-class Ended(BaseModel):
-    """Which operation ended, and how. `error` is `None` if it completed."""
-
-    id: str
-    type: str
-    state: State
-    error: Error | None = None
-    tags: dict[str, str] = {}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from duly.model.marks import nested
 from duly.model.tags import Tags, merged, terms_of
 from duly.model.time import Expiry
-from duly.model.unset_fields import nested
 
 
 class Terms(NamedTuple):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from duly.model.credentials import Span, in_error
@@ -39,6 +40,12 @@ def scrub_all(texts: Iterable[str], secrets: Iterable[str]) -> list[str]:
         t.encode(errors="backslashreplace").decode().replace("\0", "\\x00") for t in bounded
     )
     return [_cut(text, MAX_TEXT) for text in storable]
+
+
+def screened(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored error, or a record's data, without the credentials that format 1 kept."""
+    found = {key: scrub(stored[key], ()) for key in ("message", "traceback") if stored.get(key)}
+    return stored | found | ({"error": screened(stored["error"])} if stored.get("error") else {})
 
 
 def redact(text: str, spans: Iterable[Span]) -> str:

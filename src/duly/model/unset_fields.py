@@ -1,9 +1,4 @@
-"""Keeps, in stored JSON, which fields of a model its caller left unset.
-
-Every field is stored, since a default may be made anew or change with a deploy. An unset one has
-tabs between its name and the colon. That is whitespace, which every other reader of the JSON
-passes over, and a tab within data is always escaped.
-"""
+"""Keeps, in stored JSON, which fields of a model its caller left unset: writes and reads `marks`."""
 
 import dataclasses
 import secrets
@@ -27,14 +22,12 @@ from pydantic import BaseModel, RootModel, Secret, TypeAdapter
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from duly.model.errors import InvalidValue
+from duly.model.marks import INNER, OUTER, VERBATIM
 from duly.model.schema_traits import Traits
 
 T = TypeVar("T")
 _Pair: TypeAlias = tuple[object, dict[str, Any]]
 
-_OUTER = '"\t:'  # a field of the outermost model, where no other mark is needed
-_INNER = '"\t\t:'  # a field at any depth
-_VERBATIM = '"\t\t\t:'  # a default that is not validated, as pydantic did not for the caller
 # While JSON is parsed, a mark is an ending of its key that no data can have.
 _UNSET, _DEFAULT = (secrets.token_hex(16) for _ in range(2))
 _ENDINGS = (_UNSET, _DEFAULT)
@@ -56,7 +49,7 @@ class OuterMarks:
         optional = (
             name for name, it in model.model_fields.items() if not (it.is_required() or it.exclude)
         )
-        self._keys = [(name, f'"{name}":', f'"{name}{_OUTER}') for name in optional]
+        self._keys = [(name, f'"{name}":', f'"{name}{OUTER}') for name in optional]
 
     def mark(self, text: str, value: Any) -> str:
         """Return `text`, which is the JSON of `value`, with its marks."""
@@ -83,7 +76,7 @@ class OuterMarks:
         models: list[tuple[set[str], _Shape]] = []
         if not (self._keys_are_names and _nested_models(value, models)):
             return False
-        marked = {part[part.rfind('"') + 1 :] for part in text.split(_INNER)[:-1]}
+        marked = {part[part.rfind('"') + 1 :] for part in text.split(INNER)[:-1]}
         for name in marked:
             if f'"{name}":' in text:
                 return False
@@ -99,7 +92,7 @@ class OuterMarks:
         length = len(text)
         for given, shape in models:
             for name in shape.optional - given:
-                text = text.replace(f'"{name}":', f'"{name}{_INNER}')
+                text = text.replace(f'"{name}":', f'"{name}{INNER}')
                 length += 2
         return text if len(text) == length else None
 
@@ -159,20 +152,14 @@ def mark(text: str, value: object, verbatim: bool = False) -> str:
             changed = True
     if not changed:
         return text
-    return _write(data).replace(f'{_UNSET}":', _INNER).replace(f'{_DEFAULT}":', _VERBATIM)
-
-
-def nested(name: str, text: str) -> str:
-    """Return the JSON of a model whose one field holds `text`, with the marks where they are read."""
-    body = text.rstrip("\t")
-    return f'{{"{name}":{body.replace(_OUTER, _INNER)}}}{text[len(body) :]}'
+    return _write(data).replace(f'{_UNSET}":', INNER).replace(f'{_DEFAULT}":', VERBATIM)
 
 
 def read_marked(text: str, read: Callable[[str, bool], T], whole: bool) -> T:
     """Read JSON with any marks by `read`, and leave unset what the caller did."""
-    tagged = text.replace(_OUTER, _INNER).replace(_INNER, f'{_UNSET}":')
-    data = from_json(tagged.replace(_VERBATIM, f'{_DEFAULT}":'))
-    value = _read_defaults(data, read, whole) if _VERBATIM in text else None
+    tagged = text.replace(OUTER, INNER).replace(INNER, f'{_UNSET}":')
+    data = from_json(tagged.replace(VERBATIM, f'{_DEFAULT}":'))
+    value = _read_defaults(data, read, whole) if VERBATIM in text else None
     value = read(text, whole) if value is None else value
     for record, stored in _records(value, data, []):
         if given := getattr(record, "__pydantic_fields_set__", None):
@@ -301,7 +288,7 @@ def _write(data: object) -> str:
 
 def agrees(given: object, text: str) -> bool:
     """Whether plain data says what stored JSON does, leaving out only fields that were unset."""
-    for marked in (_OUTER, _INNER, _VERBATIM):
+    for marked in (OUTER, INNER, VERBATIM):
         text = text.replace(marked, f'{_UNSET}":')
     return _agree(given, from_json(text))
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from duly.model.errors import Misuse
-from duly.model.failure import screened
 from duly.model.journal import Record, Subject
+from duly.model.scrub import screened
 from duly.model.states import Event
 from duly.model.time import NEVER, rfc3339, to_datetime
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from duly.model.failure import screened
 from duly.model.keyring import Keyring
+from duly.model.scrub import screened
 from duly.model.sealed import ENCRYPTED, SEALED_FACTS, Bound, is_sealed, stand_in
 
 # These errors say only who stopped an operation, and a process without keys must read that too.

@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 from duly.audit.journal import Journal, ObserverStatus
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, spell
 from duly.cli.core.terminal import json_wanted, one_line, say, show_json
 from duly.engine.app import App

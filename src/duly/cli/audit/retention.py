@@ -7,7 +7,8 @@ import typer
 
 from duly.audit.holds import list_holds, place_hold, release_hold
 from duly.audit.retention import erase, purge
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, read_period, spell
 from duly.cli.core.terminal import json_wanted, one_line, report, say, show_json
 from duly.model.errors import Misuse

@@ -1,103 +1,21 @@
-"""Finds the app that a command works on, and closes it afterwards."""
+"""Finds and imports the app that a command works on."""
 
-import asyncio
-import functools
 import importlib
 import importlib.util
-import inspect
-import os
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, TypeVar
 
-import typer
-
+from duly.cli.core.command import named_app, store_option
 from duly.cli.core.logs import hold_format
-from duly.cli.core.terminal import json_wanted
 from duly.engine.app import App, runtime_of
 from duly.engine.declare import discovery
 from duly.model.errors import DulyError, Misuse
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
 _FORMS = "module:attribute or file.py:attribute, such as shop:app"
 _OWN_FOLDER = Path(__file__).parents[2]
-
-
-_APP = "module:attribute or file.py:attribute. Default: DULY_APP."
-AppArgument = Annotated[str | None, typer.Argument(metavar="APP", help=_APP, show_default=False)]
-_AppOption = Annotated[str | None, typer.Option("--app", metavar="APP", help=_APP)]
-_StoreOption = Annotated[
-    str | None,
-    typer.Option(
-        "--store",
-        metavar="URL",
-        help="Default: the app's store, else DULY_STORE, else the project's duly.db.",
-    ),
-]
-# The `--app` and `--store` of the command that is running.
-_given: ContextVar[tuple[str | None, str | None]] = ContextVar("duly.command")
-
-
-class Commands(typer.Typer):
-    """A group whose every command also takes `--app` and `--store` for `load_app`, and `--json`."""
-
-    def command(
-        self, *names: Any, json: str | None = "Print JSON.", **settings: Any
-    ) -> Callable[[F], F]:
-        """Register the decorated function as a command. `json` is the help of that flag, if it has it."""
-        flag = Annotated[bool | None, typer.Option("--json", help=json)]
-        register = super().command(*names, **settings)
-
-        def add(function: F) -> F:
-            @functools.wraps(function)
-            def run(
-                spec: str | None, store: str | None, as_json: bool | None = None, **own: Any
-            ) -> None:
-                json_wanted.set(bool(as_json))
-                _given.set((spec, store))
-                function(**own)
-
-            shared = ({"as_json": flag} if json else {}) | {
-                "spec": _AppOption,
-                "store": _StoreOption,
-            }
-            parameters = list(inspect.signature(function).parameters.values())
-            parameters += (
-                inspect.Parameter(
-                    name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
-                )
-                for name, kind in shared.items()
-            )
-            run.__annotations__ = function.__annotations__ | shared
-            vars(run)["__signature__"] = inspect.Signature(parameters)
-            register(run)
-            return function
-
-        return add
-
-
-def named_app(argument: str | None = None) -> str | None:
-    """Return the app that is named as APP, with `--app`, or else by `DULY_APP`."""
-    option, _ = _given.get()
-    if argument and option and argument != option:
-        raise Misuse(f"two apps are named, {argument} and {option}; give APP or --app, not both")
-    return argument or option or os.environ.get("DULY_APP")
-
-
-def names_a_store() -> bool:
-    """Whether the command says which store it means, by its URL or by its app."""
-    return bool(named_app() or _given.get()[1] or os.environ.get("DULY_STORE"))
-
-
-def has_store_option() -> bool:
-    """Whether the command was given `--store`."""
-    return _given.get()[1] is not None
 
 
 def load_app(
@@ -111,9 +29,7 @@ def load_app(
 
     With a manifest, its modules take the place of discovery, and the app must match it.
     """
-    spec, store = named_app(argument), _given.get()[1]
-    if store == "":
-        raise Misuse("--store is empty; give a URL, such as sqlite:///duly.db")
+    spec, store = named_app(argument), store_option()
     if (required or manifest_file) and not spec:
         raise Misuse(f"this command needs an app; set --app or DULY_APP to {_FORMS}")
     if not spec:
@@ -126,18 +42,6 @@ def load_app(
     app.store = store or app.store
     runtime_of(app).create_store = create_store
     return app
-
-
-def complete(app: App, work: Awaitable[T]) -> T:
-    """Run a command's work, and close the app after it."""
-
-    async def closing() -> T:
-        try:
-            return await work
-        finally:
-            await app.close()
-
-    return asyncio.run(closing())
 
 
 def source_folders(spec: str) -> list[Path]:

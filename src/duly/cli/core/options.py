@@ -1,16 +1,12 @@
-"""The options that commands share, and the reading of their durations, instants and files."""
+"""The options that commands share, and the reading of their durations and instants."""
 
-import json
 import re
-import sys
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from duly.model.codec import MAX_BYTES
-from duly.model.errors import MalformedValue, Misuse, ValueTooLarge, Violation
+from duly.model.errors import Misuse
 from duly.model.time import to_seconds
 
 CallerOption = Annotated[
@@ -80,28 +76,3 @@ def read_past(text: str, flag: str) -> datetime:
 def spell(instant: datetime, precision: str = "seconds") -> str:
     """Spell an instant in RFC 3339, no finer than a reader needs."""
     return instant.astimezone(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
-
-
-def read_json(given: str, flag: str) -> Any:
-    """Return the JSON data that a flag holds, or names as `-` or `@FILE`."""
-    named = given == "-" or given.startswith("@")
-    raw = read_file(given.removeprefix("@"), flag) if named else given
-    try:
-        return json.loads(raw)
-    except (ValueError, RecursionError) as error:
-        detail = f" at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
-        problem = f"it cannot be read as JSON{detail}; check its quoting, encoding and depth"
-        raise MalformedValue(flag, [Violation("", "malformed", problem)]) from None
-
-
-def read_file(name: str, flag: str) -> bytes:
-    """Read a file, or stdin for `-`, but no more of it than could be of use."""
-    try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Misuse(f"the file of {flag} cannot be read: {error.strerror}") from None
-    if len(raw) > MAX_BYTES:
-        problem = "it is too large; a payload may be 256 KiB, and any other file 1 MiB"
-        raise ValueTooLarge(flag, [Violation("", "too_large", problem)])
-    return raw

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from duly.cli.core.loading import Commands, complete
+from duly.cli.core.command import Commands, complete
 from duly.cli.core.options import read_duration, read_past, spell
 from duly.cli.core.terminal import (
     json_wanted,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from duly.cli.core.loading import Commands, complete
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.files import read_file
 from duly.cli.core.options import (
     AfterOption,
     CallerOption,
@@ -16,7 +17,6 @@ from duly.cli.core.options import (
     SinceOption,
     UntilOption,
     read_duration,
-    read_file,
     read_instant,
     read_past,
     spell,

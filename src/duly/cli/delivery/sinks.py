@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from duly.cli.core.files import read_json
 from duly.cli.core.loading import load_app
-from duly.cli.core.options import read_duration, read_json
+from duly.cli.core.options import read_duration
 from duly.engine.app import runtime_of
 from duly.model.errors import Misuse
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import AppArgument, Commands, complete, has_store_option, load_app
+from duly.cli.core.command import AppArgument, Commands, complete, store_option
+from duly.cli.core.loading import load_app
 from duly.cli.core.terminal import json_wanted, one_line, say, show_json
 from duly.manifest import manifest
 from duly.manifest.changes import Change, compare
@@ -32,7 +33,7 @@ def build(
     ] = False,
 ) -> None:
     """Write the manifest of operations, routes, schedules and schemas, and name what changed."""
-    resumes = check and has_store_option()
+    resumes = check and store_option() is not None
     app = load_app(target, create_store=not resumes, required=True)
     built = actual = manifest.describe(app)
     changes: list[Change] = []

@@ -2,7 +2,8 @@
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import spell
 from duly.cli.core.terminal import json_wanted, say, show_json, show_table
 from duly.cluster import Cluster, ClusterStatus

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.terminal import json_wanted, show_json, show_table
 from duly.doctor.examination import examine
 from duly.process.exit_codes import REFUSED

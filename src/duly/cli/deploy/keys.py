@@ -4,7 +4,8 @@ import time
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption
 from duly.cli.core.terminal import json_wanted, report, say, show_json
 from duly.engine.commands.rotate import Rotation

@@ -17,7 +17,8 @@ import typer
 from duly.access import local_token, tokens
 from duly.access.tls import Tls
 from duly.access.tls import load as load_tls
-from duly.cli.core.loading import AppArgument, Commands, load_app, named_app, source_folders
+from duly.cli.core.command import AppArgument, Commands, named_app
+from duly.cli.core.loading import load_app, source_folders
 from duly.cli.core.terminal import explained
 from duly.cluster import Cluster
 from duly.engine.app import App, runtime_of

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from duly.access import local_token, tokens
-from duly.cli.core.loading import Commands, complete, load_app, names_a_store
+from duly.cli.core.command import Commands, complete, names_a_store
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import read_duration, spell
 from duly.cli.core.terminal import json_wanted, report, report_rows, say, show_json
 from duly.model.caller import ROLES, Caller

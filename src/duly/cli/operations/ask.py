@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app, named_app
+from duly.cli.core.command import Commands, complete, named_app
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, KeyOption, read_duration, read_instant
 from duly.cli.core.terminal import json_wanted, one_line, printable, report, say, show_json
 from duly.cli.operations.by_name import parse_value, read_values

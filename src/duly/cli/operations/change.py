@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.files import read_json
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import (
     CallerOption,
     KeyOption,
@@ -14,7 +16,6 @@ from duly.cli.core.options import (
     UntilOption,
     read_duration,
     read_instant,
-    read_json,
 )
 from duly.cli.core.terminal import json_wanted, report, say, show_json
 from duly.cli.operations.filters import (

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption
 from duly.cli.core.terminal import report, report_rows
 from duly.cli.operations.filters import TypeOption

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete, named_app, store_option
+from duly.cli.core.logs import hold_format
 from duly.cli.core.options import AfterOption, SinceOption, UntilOption
 from duly.cli.core.terminal import json_wanted, say, show_json
 from duly.cli.operations.filters import (
@@ -17,9 +18,13 @@ from duly.cli.operations.filters import (
     TypeOption,
     read_filter,
 )
-from duly.engine.app import runtime_of
+from duly.cli.operations.views import show_inspection, show_list
 from duly.engine.commands.search import MAX_PAGE, search
 from duly.engine.commands.status import Summary, summarize
+from duly.engine.runtime.runtime import Runtime
+from duly.engine.runtime.settings import StoreChoice
+from duly.engine.support.garbage import lasting
+from duly.model.ids import parse_id
 
 commands = Commands()
 
@@ -41,22 +46,20 @@ def list_operations(
 ) -> None:
     """List operations, newest first."""
     wanted = read_filter(state, name, tag, queue, tenant, since, until, correlation)
-    app = load_app()
+    runtime = _load_runtime()
 
     async def page_of(after: str | None, limit: int) -> list[Summary]:
-        found = await search(runtime_of(app), replace(wanted, after=after, limit=limit))
+        found = await search(runtime, replace(wanted, after=after, limit=limit))
         return list(map(summarize, found))
 
     async def read_page() -> tuple[list[Summary], bool]:
         page = await page_of(after, limit)
         return page, len(page) == limit and bool(await page_of(page[-1].id, 1))
 
-    page, more = complete(app, read_page())
+    page, more = complete(runtime, read_page())
     if json_wanted.get():
         show_json([summary.to_dict() for summary in page])
     elif page:
-        from duly.cli.operations.views import show_list
-
         show_list(page)
     else:
         say("no operations match")
@@ -69,11 +72,25 @@ def inspect(
     operation_id: Annotated[str, typer.Argument(metavar="ID", help="The operation's ID.")],
 ) -> None:
     """Show an operation and its timeline, without its sensitive data."""
-    app = load_app()
-    inspection = complete(app, app.handle(operation_id).inspect())
+    from duly.engine.commands import read  # with timelines and limits, which `list` does without
+
+    runtime = _load_runtime()
+    inspection = complete(runtime, read.inspect(runtime, parse_id(operation_id)))
     if json_wanted.get():
         show_json(inspection.to_dict())
     else:
-        from duly.cli.operations.views import show_inspection
-
         show_inspection(inspection)
+
+
+def _load_runtime() -> Runtime:
+    """Return what is needed to read the store. The whole engine loads only for a named app."""
+    if named_app():
+        with lasting():
+            from duly.cli.core.loading import load_app
+            from duly.engine.app import runtime_of
+
+        return runtime_of(load_app())
+    hold_format()
+    runtime = Runtime(StoreChoice(None, globals()))
+    runtime.url, runtime.create_store = store_option(), False
+    return runtime

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from duly.cli.core.loading import complete
+from duly.cli.core.command import complete
 from duly.cli.core.terminal import report, say
 from duly.engine.app import App, runtime_of
 from duly.engine.commands.access import Access

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands, complete, load_app, named_app
+from duly.cli.core.command import Commands, complete, named_app
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, spell
 from duly.cli.core.terminal import json_wanted, one_line, report, report_rows, say
 from duly.engine.app import runtime_of

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 from pydantic_core import to_jsonable_python
 
-from duly.cli.core.loading import Commands, complete, load_app
+from duly.cli.core.command import Commands, complete
+from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, read_duration, read_instant, spell
 from duly.cli.core.terminal import json_wanted, one_line, report, report_rows, say, show_table
 from duly.engine.app import runtime_of

@@ -1,14 +1,12 @@
-"""Operations as people read them. Only commands that draw import this, as it loads rich."""
+"""Operations as people read them."""
 
 import json
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from rich.console import Console
-from rich.text import Text
-
+from duly.cli.core.colour import Styled, aligned, show_styled, styled
 from duly.cli.core.options import spell
-from duly.cli.core.terminal import one_line, printable
+from duly.cli.core.terminal import printable
 from duly.engine.commands.status import Inspection, Summary
 from duly.model.handler_end import describe_end
 from duly.model.journal import Record
@@ -44,17 +42,17 @@ def show_list(page: Sequence[Summary]) -> None:
     header = ("ID", "TYPE", "STATE", "ATTEMPTS", "CREATED", "DUE", "ERROR")
     rows = [
         (
-            _cell(summary.id),
-            _cell(summary.type),
+            styled(summary.id),
+            styled(summary.type),
             _standing(summary),
-            _cell(summary.attempts),
-            _cell(spell(summary.created_at)),
-            _cell(spell(summary.due_at) if summary.due_at else "-"),
-            _cell(summary.error.code if summary.error else "-"),
+            styled(summary.attempts),
+            styled(spell(summary.created_at)),
+            styled(spell(summary.due_at) if summary.due_at else "-"),
+            styled(summary.error.code if summary.error else "-"),
         )
         for summary in page
     ]
-    _print(_aligned([[_cell(title, "bold") for title in header], *rows]))
+    show_styled(aligned([[styled(title, "bold") for title in header], *rows]))
 
 
 def show_inspection(it: Inspection) -> None:
@@ -80,19 +78,19 @@ def show_inspection(it: Inspection) -> None:
         "purged": ", ".join(it.purged) or None,
     }
     rows = [
-        (_cell(name, "bold"), fact if isinstance(fact, Text) else _cell(fact))
+        (styled(name, "bold"), fact if isinstance(fact, Styled) else styled(fact))
         for name, fact in facts.items()
         if fact is not None
     ]
-    sections = [_aligned(rows), list(_journal(it.journal))]
+    sections = [aligned(rows), list(_journal(it.journal))]
     if it.timeline:
         sections[1:1] = filter(None, [_steps(it.timeline), _signals(it.timeline)])
-    _print([line for section in sections for line in (Text(), *section)][1:])
+    show_styled([line for section in sections for line in (Styled(), *section)][1:])
 
 
-def _standing(it: Summary) -> Text:
+def _standing(it: Summary) -> Styled:
     mark = " (replayed)" if it.replay_id else " (dismissed)" if it.dismissed else ""
-    return _coloured(it.state) + mark
+    return Styled(_coloured(it.state) + mark)
 
 
 def _awaited(it: Awaited) -> str:
@@ -103,7 +101,7 @@ def _awaited(it: Awaited) -> str:
     return f"{' and '.join(things) or 'its sleep'}, until {spell(it.until)}"
 
 
-def _steps(timeline: Timeline) -> list[Text]:
+def _steps(timeline: Timeline) -> list[Styled]:
     """Of a row that sums up many, only those that went wrong are named."""
     rows = []
     for row in timeline.rows:
@@ -113,22 +111,24 @@ def _steps(timeline: Timeline) -> list[Text]:
         counts = ", ".join(f"{count:,} {state}" for state, count in row.states.items())
         rows.append(_part(timeline, row, f"{_called(row)} x {sum(row.states.values()):,}", counts))
         rows += (_part(timeline, it, f"  {_called(it)}", _note(it)) for it in row.parts if it.error)
-    return _aligned(rows)
+    return aligned(rows)
 
 
-def _part(timeline: Timeline, part: Part, label: str, note: str) -> tuple[Text, ...]:
+def _part(timeline: Timeline, part: Part, label: str, note: str) -> tuple[Styled, ...]:
     start, end = (round(_BAR * at) for at in timeline.bar(part))
     start = min(start, _BAR - 1)
     mark = "-" if part.kind in ("sleep", "receive") else "="
-    bar = Text((" " * start + mark * max(end - start, 1)).ljust(_BAR), _COLOURS.get(part.state, ""))
+    bar = styled(
+        (" " * start + mark * max(end - start, 1)).ljust(_BAR), _COLOURS.get(part.state, "")
+    )
     seconds = timeline.seconds(part)
     took = f"{seconds:.3f}s" if seconds < 60 else timedelta(seconds=round(seconds))
     return (
-        _cell(label),
+        styled(label),
         _coloured(part.state),
-        Text.assemble("|", bar, "|"),
-        _cell(took),
-        _cell(note),
+        Styled(f"|{bar}|"),
+        styled(took),
+        styled(note),
     )
 
 
@@ -147,30 +147,30 @@ def _note(part: Part) -> str:
     return ", ".join(note for note in notes if isinstance(note, str))
 
 
-def _signals(timeline: Timeline) -> list[Text]:
+def _signals(timeline: Timeline) -> list[Styled]:
     rows = [
         (
-            _cell(f"signal {it.name}"),
+            styled(f"signal {it.name}"),
             _coloured("received" if it.received else "not received"),
-            _cell(spell(it.sent_at), "dim"),
-            _cell(f"from {it.sender}"),
-            _cell(_data(it.value, _LONGEST_NOTE) or ""),
+            styled(spell(it.sent_at), "dim"),
+            styled(f"from {it.sender}"),
+            styled(_data(it.value, _LONGEST_NOTE) or ""),
         )
         for it in timeline.signals
     ]
     earlier = timeline.signal_count - len(rows)
-    return [*([_cell(f"({earlier:,} earlier signals)", "dim")] if earlier else []), *_aligned(rows)]
+    return [*([styled(f"({earlier:,} earlier signals)", "dim")] if earlier else []), *aligned(rows)]
 
 
-def _journal(journal: Sequence[Record]) -> Iterator[Text]:
+def _journal(journal: Sequence[Record]) -> Iterator[Styled]:
     rows = [
-        (_cell(spell(r.at, "milliseconds"), "dim"), _coloured(r.event), _cell(_details(r)))
+        (styled(spell(r.at, "milliseconds"), "dim"), _coloured(r.event), styled(_details(r)))
         for r in journal
     ]
-    for record, line in zip(journal, _aligned(rows), strict=True):
+    for record, line in zip(journal, aligned(rows), strict=True):
         yield line
         for text in printable(record.data.get("traceback", "")).splitlines():
-            yield Text(f"    | {text}", "dim")
+            yield styled(f"    | {text}", "dim")
 
 
 def _details(record: Record) -> str:
@@ -196,25 +196,5 @@ def _data(data: object, longest: int = _LONGEST_DATA) -> str | None:
     return None if data is None else text
 
 
-def _cell(content: object, style: str = "") -> Text:
-    return Text(one_line(str(content)), style)
-
-
-def _coloured(name: str) -> Text:
-    return _cell(name, _COLOURS.get(name, ""))
-
-
-def _aligned(rows: Sequence[Sequence[Text]]) -> list[Text]:
-    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        line = Text()
-        for cell, width in zip(row, widths, strict=True):
-            line.append_text(cell).append(" " * (width - cell.cell_len + 2) * (cell is not row[-1]))
-        line.rstrip()
-        lines.append(line)
-    return lines
-
-
-def _print(lines: Sequence[Text]) -> None:
-    Console(soft_wrap=True).print(*lines, sep="\n")
+def _coloured(name: str) -> Styled:
+    return styled(name, _COLOURS.get(name, ""))

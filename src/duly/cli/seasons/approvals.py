@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands
+from duly.cli.core.command import Commands
 from duly.cli.core.terminal import json_wanted, one_line, report, say, show_json, show_table
 from duly.cli.seasons import views
 from duly.cli.seasons.loading import Limit, Reason, Season, Token, act, ask

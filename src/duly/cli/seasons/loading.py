@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from duly.access import tokens
-from duly.cli.core.loading import complete, load_app
+from duly.cli.core.command import complete
+from duly.cli.core.loading import load_app
 from duly.engine.app import runtime_of
 from duly.model.caller import LOCAL, Caller
 from duly.model.errors import Forbidden

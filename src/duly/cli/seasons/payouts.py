@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from duly.cli.core.loading import Commands
+from duly.cli.core.command import Commands
 from duly.cli.core.options import spell
 from duly.cli.core.terminal import json_wanted, one_line, report, say, show_json, show_table
 from duly.cli.seasons import approvals, views

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands
-from duly.cli.core.options import read_file, spell
+from duly.cli.core.command import Commands
+from duly.cli.core.files import read_file
+from duly.cli.core.options import spell
 from duly.cli.core.terminal import json_wanted, report, say, show_json, show_table
 from duly.cli.seasons import approvals, events, payouts, standings, views
 from duly.cli.seasons.loading import Season, Token, act, ask

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from duly.cli.core.loading import Commands
+from duly.cli.core.command import Commands
 from duly.cli.core.terminal import json_wanted, one_line, report, say, show_json, show_table
 from duly.cli.seasons.loading import Season, Token, act, ask
 from duly.model.errors import Misuse

@@ -24,12 +24,13 @@ from duly.engine.commands.ticks import (
     to_row,
     unchecked_tick,
 )
-from duly.engine.declare.spec import OperationSpec, check_name
+from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
 from duly.engine.support.sync import calling_thread
 from duly.model.caller import MAX_NAME, dump_roles
 from duly.model.errors import DeclarationError, Forbidden, Misuse, NotFound, WrongState
+from duly.model.names import check_name
 from duly.model.sealed import Bound, require_clear
 from duly.model.states import State
 from duly.model.time import SECOND, rfc3339, to_datetime

@@ -8,11 +8,11 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from uuid import UUID
 
 from duly.engine.commands.access import UNBOUNDED, Access
-from duly.engine.declare.spec import check_name
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import LOCAL
 from duly.model.errors import Misuse
 from duly.model.ids import parse_id
+from duly.model.names import check_name
 from duly.model.states import State
 from duly.model.tags import read_sought, term
 from duly.model.time import SECOND, to_micros

@@ -5,7 +5,6 @@ from typing import Any
 
 from duly.engine.commands.keys import SHOWN
 from duly.engine.commands.survey import shown_key
-from duly.engine.declare.spec import check_name
 from duly.engine.runtime.catalog import catalog
 from duly.engine.runtime.controls import Scope
 from duly.engine.runtime.runtime import Runtime
@@ -13,6 +12,7 @@ from duly.model.caller import Caller
 from duly.model.declared import Bounds, Declared
 from duly.model.errors import DeclarationError, Forbidden, Misuse, NotFound, misnamed
 from duly.model.limit import fair_lane, key_text
+from duly.model.names import check_name
 from duly.model.tags import HIDDEN
 from duly.store.controls import named_scope, queue_scope
 from duly.store.encrypted import require_label_key

@@ -11,12 +11,13 @@ from pydantic_core import to_jsonable_python
 
 from duly.engine.commands.admit import new_admission
 from duly.engine.commands.by_name import UNSHOWN
-from duly.engine.declare.spec import OperationSpec, check_name
+from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import LOCAL, Caller, load_caller
 from duly.model.declared import Declared
 from duly.model.errors import Misuse
 from duly.model.ids import new_id
+from duly.model.names import check_name
 from duly.model.options import Asked, Options
 from duly.model.sensitive import SECRET_TYPES
 from duly.model.time import NEVER, SECOND

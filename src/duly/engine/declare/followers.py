@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from duly.engine.declare.handler import Handler
-from duly.model.journal import DeadLetter
+from duly.model.endings import DeadLetter
 
 
 def takes(follower: Handler, kind: type[BaseModel]) -> bool:

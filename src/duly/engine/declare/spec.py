@@ -1,7 +1,6 @@
 """`OperationSpec`: a declared operation type, with its options checked and its defaults filled in."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +11,14 @@ from duly.engine.declare.handler import Authorizer, Handler
 from duly.engine.declare.signals import SignalSpec, read_signals
 from duly.engine.support.meters import Meters, TypeMeter
 from duly.model.codec import Codec
+from duly.model.endings import Ended
 from duly.model.errors import DeclarationError, Misuse
-from duly.model.journal import Ended
+from duly.model.names import check_name
 from duly.model.options import Follower, Options, Terms
 from duly.model.retry import ONCE, Retry
 from duly.model.route import Route
 from duly.model.time import read_expiry, to_seconds
 
-_NAME = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)
 _PRIORITIES = "priority must be 0, 1, 2 or 3, where 3 runs first"
 
 
@@ -104,16 +103,6 @@ def make_spec(
     outcomes = Codec[Any](handler.outcome_type, f'the outcome of "{name}"')
     about = target.__module__, target.__qualname__, inspect.cleandoc(target.__doc__ or "")
     return OperationSpec(name, *about, handler, values, outcomes, meters.of(name), **given)
-
-
-def check_name(name: object, what: str) -> str:
-    """Return the name of a type or a queue."""
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise DeclarationError(
-            f"{what} must be 1 to 200 letters, digits and . _ - : /, such as "
-            f'"invoice.issue"; got {repr(name)[:60]}'
-        )
-    return name
 
 
 def check_priority(priority: int | None) -> int | None:

@@ -9,11 +9,10 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from duly.engine.declare.discovery import discover, importing
 from duly.engine.declare.gates import check_shared
-from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.encryption import KeySource, require_encryption
 from duly.engine.runtime.hooks import Lifespan
 from duly.engine.runtime.session import Framework, Session, Sessions
@@ -26,6 +25,9 @@ from duly.model.retention import Retention
 from duly.store import open_store
 from duly.store.encrypted import encrypted
 from duly.store.port import Store
+
+if TYPE_CHECKING:  # a process that declares nothing need not load what checks a declaration
+    from duly.engine.declare.spec import OperationSpec
 
 log = logging.getLogger("duly.worker")
 
@@ -83,7 +85,7 @@ class Runtime:
         self._sessions = Sessions(self._open)
 
     @property
-    def specs(self) -> Mapping[str, OperationSpec]:
+    def specs(self) -> Mapping[str, "OperationSpec"]:
         """The declared types by name, with those of the modules that the app includes."""
         if self.include:
             with self._discovering:
@@ -92,7 +94,7 @@ class Runtime:
                 self.include = []
         return self._specs
 
-    def declare(self, new: OperationSpec) -> None:
+    def declare(self, new: "OperationSpec") -> None:
         """Add a type, unless its name or its route is taken."""
         for old in self._specs.values():
             taken = f"{old.module}.{old.qualname} has it already"
@@ -108,7 +110,7 @@ class Runtime:
         self._specs[new.name] = new
         self.modules.add(importing())
 
-    def named(self, name: str) -> OperationSpec:
+    def named(self, name: str) -> "OperationSpec":
         """Return a declared type, or refuse the name with the nearest one."""
         if name not in self.specs:
             raise misnamed("operation", name, self.specs, "this app declares")

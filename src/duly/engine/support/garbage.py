@@ -1,4 +1,4 @@
-"""Keeps Python's collector from taking a fifth of the time of work on many rows or attempts."""
+"""Keeps Python's collector from taking a fifth of the time of imports, or of work on many rows."""
 
 import gc
 import threading
@@ -25,6 +25,20 @@ def in_bulk(objects: int = 500_000) -> Iterator[None]:
             _apply()
             if len(_thresholds) == 1:
                 _thresholds.clear()
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """Keep all that exists after the block out of every collection, even those of the exit.
+
+    It is for the command line's imports. Users' code comes after it, so that their files still close.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _apply() -> None:

@@ -11,11 +11,11 @@ from enum import StrEnum
 from functools import lru_cache
 
 from duly.model.errors import Error
-from duly.model.failure import screened
 from duly.model.handler_end import HandlerEnd
 from duly.model.ids import new_id
 from duly.model.options import Options, as_argument
 from duly.model.retry import Decision, after_loss, is_last_try
+from duly.model.scrub import screened
 from duly.model.states import TRANSITIONS, Event, State
 from duly.model.tags import as_mapping
 from duly.model.time import SECOND
