@@ -95,7 +95,7 @@ async def test_operation_that_kills_its_process_takes_no_neighbour_with_it(
     killer = healthy.pop(position)
     store = await runtime_of(scene.app).store()
 
-    async def all_ended():  # `depths` reads twice, so it can miss all that a claim moves meanwhile
+    async def all_ended():
         found = await store.read([each.id for each in (killer, *healthy)])
         return all(each.state.terminal for each in found.values())
 

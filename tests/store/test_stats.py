@@ -1,3 +1,4 @@
+import asyncio
 import random
 from dataclasses import replace
 
@@ -28,6 +29,21 @@ async def test_depths_count_what_waits_is_due_and_runs_for_each_type(store, back
     assert later == ("later", 3, 0, 0, 0, False, 0, ())
     assert serial == ("serial", 2, 0, 1, 0, False, 0, ())
     assert await store.lines(["one", "none"]) == {"one": (first, 2)}
+
+
+async def test_depths_miss_nothing_that_moves_while_they_are_counted(store):
+    await admit(store, 3)
+
+    async def move():
+        for _ in range(30):
+            for each in await claim(store):
+                assert await settle(store, each, State.RETRY_SCHEDULED, delay=0)
+
+    moving, totals = asyncio.create_task(move()), set()
+    while not moving.done():
+        totals.add(sum(it.waiting + it.running for it in await store.depths()))
+    await moving
+    assert totals == {3}
 
 
 async def test_depths_count_fair_lanes_and_find_a_flood_among_too_many(store, backend):

@@ -49,9 +49,10 @@ _SETUP = (
     "SET enable_material = off; SET jit = off; SET plan_cache_mode = force_generic_plan; "
     "SET default_transaction_isolation = 'read committed'"
 )
+_BOUNDED = f"SET LOCAL idle_in_transaction_session_timeout = '{CALL_SECONDS}s'"
+_BEGIN_SNAPSHOT = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_BOUNDED}"
 _BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; "
-    f"SET LOCAL idle_in_transaction_session_timeout = '{CALL_SECONDS}s'; "
+    f"BEGIN ISOLATION LEVEL READ COMMITTED; {_BOUNDED}; "
     f"SELECT {schema.SYNC_COMMIT}, duly.now()"  # the clock fails once this format is barred
 )
 _NOTE_WAKE = f"INSERT INTO duly.wakes VALUES ($1, 0) RETURNING {schema.SYNC_COMMIT}"
@@ -101,11 +102,17 @@ class PostgresStore(SqlStore):
         return self._handlers.borrow()
 
     async def transact(self, script: Script[T]) -> T:
+        return await self._transact(_BEGIN, script)
+
+    async def snapshot(self, script: Script[T]) -> T:
+        return await self._transact(_BEGIN_SNAPSHOT, script)
+
+    async def _transact(self, begin: str, script: Script[T]) -> T:
         begun = False
 
         async def work(connection: Connection) -> T:
             nonlocal begun
-            await connection.execute(self.translate(_BEGIN))
+            await connection.execute(self.translate(begin))
             begun = True  # a script cannot be started twice
             result = await self._drive(script, connection)
             await connection.execute("COMMIT")

@@ -33,6 +33,10 @@ class Database(ABC):
         """Run a script in one transaction that may write."""
 
     @abstractmethod
+    async def snapshot(self, script: Script[T]) -> T:
+        """Run a script that only reads, and whose statements all see the store at one moment."""
+
+    @abstractmethod
     async def select(self, sql: str, *parameters: Any) -> Rows:
         """Run one statement that only reads."""
 

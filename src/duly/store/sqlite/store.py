@@ -105,6 +105,16 @@ class SqliteStore(SqlStore):
         connection = self._writer.connection
         return await self._writer.submit(lambda: connection.run(script, write=True))
 
+    async def snapshot(self, script: Script[T]) -> T:
+        def at_one_moment() -> Script[T]:
+            yield Statement("BEGIN")
+            result = yield from script
+            yield Statement("COMMIT")
+            return result
+
+        connection = self._reader.connection
+        return await self._reader.submit(lambda: connection.run(at_one_moment(), write=False))
+
     async def select(self, sql: str, *parameters: Any) -> Rows:
         connection = self._reader.connection
         return await self._reader.submit(
