@@ -1,15 +1,20 @@
 """A process that lacks a key leaves that work alone, and one with none stores no clear text."""
 
+import re
 import sqlite3
 from contextlib import closing
 
+import httpx
 import psycopg
 import pytest
 
 import duly
+from duly.access import tokens
+from duly.delivery import Delivery
 from duly.doctor import workers
 from duly.engine.app import runtime_of
 from duly.engine.runtime import lacks
+from duly.model.caller import ROLES
 from duly.model.ids import new_id
 from duly.model.keyring import new_key
 from duly.model.states import State
@@ -18,6 +23,7 @@ from duly.store.inbox import Signal
 from duly.store.port import Document, Key, ScheduleChange
 from duly.store.schedules import ScheduleRow
 from duly.store.unchecked import Placement, unchecked_lane
+from duly.web import asgi
 from tests.delivery.receiver import Receiver
 from tests.engine.kit import Done, Job, doubler, drain, events
 from tests.rotation.vault import Note, Vault
@@ -67,6 +73,27 @@ async def test_a_worker_says_which_key_it_lacks_and_leaves_that_work(apps, keys,
 
     await drain(whole)
     assert await handle.result() == Done(n=4)
+
+
+async def test_a_server_without_keys_tells_an_operator_which_it_lacks(apps):
+    whole, lacking = apps(NEW), apps()
+    await Delivery(whole).destinations.put("billing", {"type": "http", "url": "https://a.example"})
+    Delivery(lacking)
+    _, token = await tokens.create(whole, duly.Caller("eve", roles=ROLES))
+    headers = {"Sec-Fetch-Site": "same-origin", "Authorization": f"Bearer {token}"}
+    transport = httpx.ASGITransport(asgi(lacking))
+    async with httpx.AsyncClient(transport=transport, base_url="http://d", headers=headers) as http:
+        page = "/console/destinations/billing"
+        question = await http.post(f"{page}/disable")
+        [once] = re.findall(r'name="once" value="(.*?)"', question.text)
+        confirmed = await http.post(f"{page}/disable", data={"confirmed": "yes", "once": once})
+        for it in (await http.get(page), await http.post(f"{page}/delete"), confirmed):
+            assert it.status_code == 503
+            assert re.search(r"with the key \w{8}, .* DULY_ENCRYPTION_KEYS", it.text)
+
+        answer = (await http.get("/api/v1/destinations/billing")).json()
+        assert (answer["status"], answer["code"]) == (503, "encryption.missing_key")
+        assert "detail" not in answer
 
 
 async def test_a_workflow_whose_signal_needs_the_key_is_left_too(apps):

@@ -14,6 +14,7 @@ from duly.delivery import payloads
 from duly.model import errors
 from duly.model.errors import InvalidValue, Violation
 from duly.model.failure import whereabouts
+from duly.model.sealed import MissingKey
 from duly.rpc import delivery_pb2 as pb
 
 log = logging.getLogger("duly.rpc")
@@ -35,6 +36,7 @@ _CODES: dict[type, StatusCode] = {
     errors.WrongState: StatusCode.FAILED_PRECONDITION,
     errors.InProgress: StatusCode.ABORTED,
     errors.StoreError: StatusCode.UNAVAILABLE,
+    MissingKey: StatusCode.UNAVAILABLE,
 }
 
 B = TypeVar("B", bound=Buffer)
@@ -86,7 +88,7 @@ def status(error: Exception) -> tuple[StatusCode, str, tuple[tuple[str, str], ..
     detail = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
     trailers = {"duly-code": error.code}
     match error:
-        case errors.StoreError():
+        case errors.StoreError() | MissingKey():
             log.error("a call failed: %s", error)
             detail = "the store cannot be used now; try again"
         case RateLimited():

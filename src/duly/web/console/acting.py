@@ -1,7 +1,6 @@
 """Asks each action's question, asks again after a mistake, and says what the action did."""
 
 import asyncio
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from duly.web.console.forms import field_at_fault, read_form, tidy
 from duly.web.console.receipts import Receipt, Receipts, name_for, new_key
 from duly.web.core.endpoint import Call
 from duly.web.core.pages import Action, Done, Form, Section, link, within
-from duly.web.core.problems import problem
+from duly.web.core.problems import for_operator
 
 PROGRESS = "/progress"
 PATIENCE_SECONDS = 2  # after which a long action shows its progress
@@ -88,7 +87,7 @@ class Actions:
         except Forbidden:
             raise
         except DulyError as error:
-            refusal = json.loads(bytes(problem(error).body))
+            refusal = for_operator(error)
             # After an outage the action may have begun, and only the same key finds that out.
             return question.ask(refusal, question.key if refusal["status"] >= 500 else None)
         return question.ask()
@@ -145,7 +144,7 @@ async def turn_away(
     if isinstance(error, StoreUnavailable):
         if not filled:
             raise error
-        return question.ask(json.loads(bytes(problem(error).body)), question.key)
+        return question.ask(for_operator(error), question.key)
     if filled:
         return question.ask(_SIGNED_OUT, question.key)
     return RedirectResponse(link(request, "/sign-in", back=question.back), 303)

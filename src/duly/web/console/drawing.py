@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -16,7 +15,7 @@ from duly.model.caller import Caller
 from duly.web.console.menu import SECTIONS, allows
 from duly.web.core.formatting import FILTERS
 from duly.web.core.pages import Section, here, link
-from duly.web.core.problems import problem
+from duly.web.core.problems import for_operator, retry_after
 
 _NOTICE, _NOTICE_SECONDS, _LONGEST_NOTICE = "duly_notice", 30, 300
 MEDIA = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -37,11 +36,9 @@ _templates.globals["mistakes"] = {}  # what is wrong with each filter
 
 def refuse(request: Request, error: Exception) -> Response:
     """Draw the page that says why a request failed."""
-    answer = problem(error)
-    shown = {"problem": json.loads(bytes(answer.body))}
-    page = draw(request, "problem.html", shown, status=answer.status_code)
-    if wait := answer.headers.get("Retry-After"):
-        page.headers["Retry-After"] = wait
+    problem = for_operator(error)
+    page = draw(request, "problem.html", {"problem": problem}, status=problem["status"])
+    page.headers.update(retry_after(error))
     return page
 
 

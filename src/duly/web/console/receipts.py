@@ -21,7 +21,7 @@ from duly.model.time import SECOND
 from duly.store.port import Document, Store
 from duly.web.core.endpoint import Call
 from duly.web.core.pages import Done, Form, here, link
-from duly.web.core.problems import problem
+from duly.web.core.problems import for_operator
 
 KIND = RECEIPTS
 KEY_SECONDS = 12 * 3600  # a receipt is kept for twice as long, so that clocks may differ
@@ -129,7 +129,7 @@ class Receipts:
         try:
             done = await perform(replace(call, on_progress=count))
         except Exception as error:
-            receipt.problem = json.loads(bytes(problem(error).body))
+            receipt.problem = for_operator(error)
         else:
             receipt.notice, receipt.had_secret = done.notice, bool(done.secret)
             if done.to is not None:

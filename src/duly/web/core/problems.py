@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents, from one table."""
 
+import json
 import logging
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -14,9 +15,10 @@ from duly.delivery import DestinationExists
 from duly.engine.commands.signal import InboxFull
 from duly.model import errors
 from duly.model.failure import whereabouts
-from duly.model.sealed import Undecryptable
+from duly.model.sealed import MissingKey, Undecryptable
 from duly.replication.quorum import ConsistencyTimeout
 from duly.seasons import SeasonRefused
+from duly.store.clear_text import ClearTextRefused
 
 log = logging.getLogger("duly.web")
 
@@ -95,6 +97,7 @@ STATUSES: dict[type | str, int] = {
     RateLimited: 429,
     errors.DulyError: 500,
     errors.StoreError: 503,
+    MissingKey: 503,
     Stopping: 503,
     Busy: 503,
     MailboxFull: 503,
@@ -130,7 +133,7 @@ def problem(error: Exception, **members: str) -> JSONResponse:
         "code": error.code,
         **members,
     }
-    headers = {}
+    headers = retry_after(error)
     if status < 500 and (detail := _detail(error)):
         document["detail"] = detail
     match error:
@@ -138,20 +141,31 @@ def problem(error: Exception, **members: str) -> JSONResponse:
             document |= {"operation_id": error.operation_id, "state": error.state}
         case errors.InProgress():
             document["operation_id"] = error.operation_id
-            headers["Retry-After"] = "1"
         case errors.WrongState():
             document["state"] = error.state
         case errors.InvalidValue():
             document["violations"] = [asdict(violation) for violation in error.violations]
-        case errors.StoreUnavailable() | InboxFull() | Busy():
-            headers["Retry-After"] = "1"
-        case RateLimited():
-            headers["Retry-After"] = str(error.retry_after)
         case WrongMethod():
             headers["Allow"] = error.allowed
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return JSONResponse(document, status, headers, MEDIA_TYPE)
+
+
+def retry_after(error: Exception) -> dict[str, str]:
+    """Return the header that says when to try again, if waiting may help."""
+    if isinstance(error, RateLimited):
+        return {"Retry-After": str(error.retry_after)}
+    soon = isinstance(error, errors.InProgress | errors.StoreUnavailable | InboxFull | Busy)
+    return {"Retry-After": "1"} if soon else {}
+
+
+def for_operator(error: Exception) -> dict[str, Any]:
+    """Return the document that the console shows. An operator is also told what is amiss with keys."""
+    document: dict[str, Any] = json.loads(bytes(problem(error).body))
+    if isinstance(error, Undecryptable | ClearTextRefused):
+        document["detail"] = str(error)
+    return document
 
 
 def _detail(error: errors.DulyError) -> str:
