@@ -63,7 +63,7 @@ async def drop_schema(hosts: Hosts) -> None:
 async def _connected(hosts: Hosts) -> AsyncIterator[Connection]:
     try:
         async with asyncio.timeout(_SECONDS):
-            connection = await hosts.connect("duly-sandbox", prepared=False)
+            connection = await hosts.connect("duly-sandbox")
             try:
                 yield connection
             finally:

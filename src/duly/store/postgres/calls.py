@@ -1,7 +1,7 @@
 """Scripts that call the hot-path functions, with each batch turned into columns."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import from_json, to_json
@@ -75,12 +75,21 @@ def _placed(types: Iterable[str], forms: Iterable[Form], start: int) -> Iterable
             start += 1
 
 
+def as_selects(declared: str, forms: tuple[Form, ...]) -> tuple[str, str]:
+    """Return a SELECT of the columns that vary, and one of the rest. See `as_rows`."""
+    names, types = zip(*(column.split(":") for column in declared.split()), strict=True)
+    placed = list(zip(names, _placed(types, forms, 1), strict=True))
+    varying = [f"unnest({sql}) AS {name}" for name, (form, sql) in placed if form == "array"]
+    same = [f"{sql} AS {name}" for name, (form, sql) in placed if form != "array"]
+    return f"SELECT {', '.join(varying)}", f"SELECT {', '.join(same)}"
+
+
 @lru_cache(maxsize=256)
 def as_rows(declared: str, forms: tuple[Form, ...]) -> str:
     """Return a SELECT of the batch, for columns `declared` as `name:type`. Its IDs must differ."""
-    names, types = zip(*(column.split(":") for column in declared.split()), strict=True)
-    items = (f"unnest({sql})" if form == "array" else sql for form, sql in _placed(types, forms, 1))
-    return "SELECT " + ", ".join(f"{sql} AS {name}" for name, sql in zip(names, items, strict=True))
+    varying, same = as_selects(declared, forms)
+    names = ", ".join(column.partition(":")[0] for column in declared.split())
+    return f"SELECT {names} FROM ({varying}) v, ({same}) s"
 
 
 @lru_cache(maxsize=256)
@@ -96,6 +105,7 @@ PATIENCE = "25ms"
 UNCHECKED = "SELECT * FROM duly.unchecked($1::text[], $2::int)"
 UPCOMING = "SELECT * FROM duly.upcoming($1::text[], $2::bigint, $3::int)"
 
+_make_claim = partial(tuple.__new__, Claim)  # `Claim._make`, without a call of Python
 _NO_KEY = (None,) * len(Key._fields)
 _KEY = Admission._fields.index("key")
 _NESTED = ("admissions", "read")
@@ -273,7 +283,7 @@ def _served_columns(served: Sequence[Served]) -> list[Sequence[Any]]:
 
 
 def _claims(rows: Rows) -> Claims:
-    claims = Claims(map(Claim._make, rows))
+    claims = Claims(map(_make_claim, rows))
     if rows and rows[-1][0] is None:
         left = claims.pop()
         claims.held_for, claims.cut = left.late, bool(left.lost)

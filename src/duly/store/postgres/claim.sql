@@ -27,6 +27,24 @@ BEGIN
     END IF;
 END $$;
 
+-- name: firsts
+-- The first operation of each type at each rank, due or not. `n` is its type's place in `types`.
+-- Each look-up skips to the next rank that has any, so a type with nothing waiting takes just one.
+CREATE OR REPLACE FUNCTION duly.firsts(types text[])
+RETURNS TABLE (n integer, rank smallint, due bigint, id uuid) LANGUAGE sql STABLE AS $$
+WITH RECURSIVE found (n, rank, due, id) AS (
+    SELECT n, -1::smallint, NULL::bigint, NULL::uuid FROM generate_series(1, cardinality(types)) n
+    UNION ALL
+    SELECT found.n, next.* FROM found, LATERAL (
+        SELECT p.rank, p.due, p.id FROM duly.pending p
+        WHERE p.type = types[found.n] AND p.rank > found.rank
+          AND p.state <> 'running' AND NOT p.parked AND p.fair_lane IS NULL
+        ORDER BY p.rank, p.due LIMIT 1
+    ) next
+)
+SELECT * FROM found WHERE rank >= 0
+$$;
+
 -- name: claim
 -- If something is left, a last row with no ID says why: `late` is how long it is held back for, `lost`
 -- that the bytes ran out, and `error` and `type` a key that the worker lacks.
@@ -42,11 +60,12 @@ CREATE OR REPLACE FUNCTION duly.claim(
 ) LANGUAGE plpgsql USING INDEXES SET lock_timeout = '2s' AS $$
 #variable_conflict use_column
 DECLARE
-    clock bigint;
+    clock bigint := duly.now();
     here bigint;
     places tid[];
-    seized tid[];  -- lapsed leases, and what has expired
+    seized tid[] := '{}';  -- lapsed leases, and what has expired
     stale tid[];
+    heads refcursor;
     head record;
     gates record;
     line record;
@@ -56,12 +75,14 @@ DECLARE
     held_until bigint;
     any_lane boolean;
     any_control boolean;
+    any_lapsed boolean;
     nudged boolean;
     woken boolean;
     gated boolean;
     more boolean;
     offered integer;
     large bigint;
+    first_expiry bigint;
     cut boolean := false;
     encrypted boolean;
     lacked_key text;
@@ -71,8 +92,9 @@ BEGIN
            EXISTS (SELECT FROM duly.controls WHERE lane_type = ''),
            EXISTS (SELECT FROM duly.fair_lanes l WHERE l.type = ANY(types))
            OR EXISTS (SELECT FROM duly.fair_nudges n WHERE n.type = ANY(types)),
+           EXISTS (SELECT FROM duly.pending WHERE state = 'running' AND due <= clock),
            EXISTS (SELECT FROM duly.meta m WHERE m.encrypted), SYNC_COMMIT
-    INTO nudged, woken, any_control, any_lane, encrypted;
+    INTO nudged, woken, any_control, any_lane, any_lapsed, encrypted;
     IF encrypted AND keys IS NULL THEN
         error := '';
         type := '';
@@ -85,51 +107,60 @@ BEGIN
     IF woken THEN
         PERFORM duly.wake_noted();
     END IF;
-    clock := duly.now();
-    any_lane := any_lane OR nudged OR woken;
+    IF nudged OR woken THEN
+        clock := duly.now();
+        any_lane := true;
+    END IF;
     IF any_lane AND duly.take_nudges(types, clock) THEN
         held_until := clock + LOCKED_MICROS;
     END IF;
 
-    SELECT coalesce(array_agg(ctid), '{}'), sum(bytes) INTO seized, large FROM (
-        SELECT ctid, bytes FROM duly.pending it
-        WHERE state = 'running' AND due <= clock AND type = ANY(types) AND IT_IS_READABLE
-        ORDER BY due LIMIT room FOR UPDATE SKIP LOCKED
-    ) lapsed;
-    IF large > 0 THEN
-        offered := cardinality(seized);
-        seized := duly.fit(seized, bytes_left);
-        cut := cardinality(seized) < offered;
-        bytes_left := bytes_left - (SELECT coalesce(sum(bytes), 0) FROM duly.pending WHERE ctid = ANY(seized));
+    IF any_lapsed THEN
+        SELECT coalesce(array_agg(ctid), '{}'), sum(bytes) INTO seized, large FROM (
+            SELECT ctid, bytes FROM duly.pending it
+            WHERE state = 'running' AND due <= clock AND type = ANY(types) AND IT_IS_READABLE
+            ORDER BY due LIMIT room FOR UPDATE SKIP LOCKED
+        ) lapsed;
+        IF large > 0 THEN
+            offered := cardinality(seized);
+            seized := duly.fit(seized, bytes_left);
+            cut := cardinality(seized) < offered;
+            bytes_left := bytes_left - (SELECT coalesce(sum(bytes), 0) FROM duly.pending WHERE ctid = ANY(seized));
+        END IF;
+        room := room - cardinality(seized);
     END IF;
-    room := room - cardinality(seized);
 
-    FOR head IN
-        SELECT s.*, r.rank::smallint, oldest.turn IS NOT NULL AS fair, oldest.id, oldest.lane
-        FROM unnest(types, most_running, bursts, spacings, queues, key_running, key_bursts, key_spacings,
-                    shared_gates)
-             s (type, running, burst, spacing, queue, key_running, key_burst, key_spacing, shared),
-             generate_series(0, 4) r (rank),
-             LATERAL (
-                 (SELECT p.due, NULL::bigint AS turn, p.id, NULL AS lane FROM duly.pending p
-                  WHERE p.type = s.type AND p.rank = r.rank AND p.due <= clock
-                    AND p.state <> 'running' AND NOT p.parked AND p.fair_lane IS NULL
-                  ORDER BY p.due LIMIT 1)
-                 UNION ALL
-                 (SELECT coalesce((
-                      SELECT p.due FROM duly.pending p
-                      WHERE p.fair_lane = l.lane AND p.rank = l.rank AND p.state <> 'running' AND NOT p.parked
-                      ORDER BY p.due LIMIT 1
-                  ), l.due), l.due, NULL, l.lane
-                  FROM duly.fair_lanes l WHERE any_lane AND l.type = s.type AND l.rank = r.rank AND l.due <= clock
-                  ORDER BY l.due LIMIT 1)
-             ) oldest
-        ORDER BY r.rank DESC,
-                 CASE WHEN oldest.turn IS NULL THEN oldest.due
-                      ELSE min(oldest.due) FILTER (WHERE oldest.turn IS NOT NULL) OVER (PARTITION BY r.rank) END,
-                 oldest.turn
+    -- The types and ranks that have work due, in the order of their turns. Merely starting the
+    -- query with lanes would be a fifth of an empty claim.
+    IF NOT any_lane THEN
+        OPEN heads FOR
+        SELECT n, types[n] AS type, rank, false AS fair, id, NULL COLLATE "C" AS lane
+        FROM duly.firsts(types) WHERE due <= clock ORDER BY rank DESC, due;
+    ELSE
+        OPEN heads FOR
+        SELECT n, types[n] AS type, rank, turn IS NOT NULL AS fair, id, lane FROM (
+            SELECT n, rank, due, id, NULL::bigint AS turn, NULL AS lane FROM duly.firsts(types) WHERE due <= clock
+            UNION ALL
+            SELECT n, l.rank, coalesce((
+                SELECT p.due FROM duly.pending p
+                WHERE p.fair_lane = l.lane AND p.rank = l.rank AND p.state <> 'running' AND NOT p.parked
+                ORDER BY p.due LIMIT 1
+            ), l.due), NULL, l.due, l.lane
+            FROM generate_series(1, cardinality(types)) n, generate_series(0, 4) r (rank), LATERAL (
+                SELECT * FROM duly.fair_lanes l WHERE l.type = types[n] AND l.rank = r.rank AND l.due <= clock
+                ORDER BY l.due LIMIT 1
+            ) l
+        ) oldest
+        ORDER BY rank DESC,
+                 CASE WHEN turn IS NULL THEN due
+                      ELSE min(due) FILTER (WHERE turn IS NOT NULL) OVER (PARTITION BY rank) END,
+                 turn;
+    END IF;
     LOOP
-        gated := any_control OR coalesce(head.running, head.burst) IS NOT NULL OR head.shared IS NOT NULL;
+        FETCH heads INTO head;
+        EXIT WHEN NOT FOUND;
+        gated := any_control OR coalesce(most_running[head.n], bursts[head.n]) IS NOT NULL
+                 OR shared_gates[head.n] IS NOT NULL;
         IF keys IS NOT NULL AND lacked_key IS NULL THEN
             SELECT LACKED_KEY, head.type INTO lacked_key, lacked_type FROM (SELECT coalesce(head.id, (
                 SELECT p.id FROM duly.pending p
@@ -144,10 +175,11 @@ BEGIN
             IF gated THEN
                 gates := duly.pass_gates(
                     jsonb_build_array(
-                        jsonb_build_object('scope', head.type, 'types', ARRAY[head.type], 'running', head.running,
-                                           'burst', head.burst, 'spacing', head.spacing),
-                        jsonb_build_object('scope', 'queue ' || head.queue)
-                    ) || coalesce(head.shared, '[]')::jsonb,
+                        jsonb_build_object('scope', head.type, 'types', ARRAY[head.type],
+                                           'running', most_running[head.n], 'burst', bursts[head.n],
+                                           'spacing', spacings[head.n]),
+                        jsonb_build_object('scope', 'queue ' || queues[head.n])
+                    ) || coalesce(shared_gates[head.n], '[]')::jsonb,
                     started, clock, wanted, held_until
                 );
                 wanted := gates.wanted;
@@ -156,8 +188,9 @@ BEGIN
             END IF;
 
             IF NOT head.fair THEN
-                SELECT coalesce(array_agg(ctid), '{}'), sum(bytes) INTO places, large FROM (
-                    SELECT ctid, bytes FROM duly.pending it
+                SELECT coalesce(array_agg(ctid), '{}'), sum(bytes), min(expires)
+                INTO places, large, first_expiry FROM (
+                    SELECT ctid, bytes, expires FROM duly.pending it
                     WHERE type = head.type AND rank = head.rank AND due <= clock
                       AND state <> 'running' AND NOT parked AND fair_lane IS NULL AND IT_IS_READABLE
                     ORDER BY due LIMIT wanted FOR UPDATE SKIP LOCKED
@@ -168,12 +201,12 @@ BEGIN
                     EXIT;
                 END IF;
                 line := duly.offer(
-                    head.type, head.rank, wanted, head.key_running, head.key_burst, head.key_spacing, clock,
-                    keys, skipped
+                    head.type, head.rank, wanted, key_running[head.n], key_bursts[head.n], key_spacings[head.n],
+                    clock, keys, skipped
                 );
                 EXIT WHEN line.lanes IS NULL;
                 places := coalesce(line.candidates[:wanted], '{}');
-                large := (SELECT sum(bytes) FROM duly.pending WHERE ctid = ANY(places));
+                SELECT sum(bytes), min(expires) INTO large, first_expiry FROM duly.pending WHERE ctid = ANY(places);
             END IF;
             offered := cardinality(places);
             IF large > 0 THEN
@@ -203,8 +236,8 @@ BEGIN
             IF large > 0 THEN
                 bytes_left := bytes_left - (SELECT coalesce(sum(bytes), 0) FROM duly.pending WHERE ctid = ANY(places));
             END IF;
-            stale := ARRAY(SELECT ctid FROM duly.pending WHERE ctid = ANY(places) AND expires <= clock);
-            IF cardinality(stale) > 0 THEN
+            IF first_expiry <= clock THEN
+                stale := ARRAY(SELECT ctid FROM duly.pending WHERE ctid = ANY(places) AND expires <= clock);
                 -- Out of the way of the next pass. The end of this function takes them.
                 WITH moved AS (
                     UPDATE duly.pending SET due = clock + lease WHERE ctid = ANY(stale) RETURNING ctid
@@ -220,22 +253,21 @@ BEGIN
             END IF;
 
             RETURN QUERY
-            WITH records AS (
+            WITH started AS (
+                UPDATE duly.pending p
+                SET state = 'running', due = clock + lease, fence = p.fence + 1, sequence = p.sequence + 1,
+                    attempt = p.attempt + (p.state <> 'waiting')::int, position = greatest(p.position, here)
+                FROM duly.pending was WHERE was.ctid = ANY(places) AND p.ctid = was.ctid
+                RETURNING p.id, p.position, was.due, p.fence, p.sequence, p.attempt, p.failures, p.losses,
+                          p.saved IS NOT NULL AS has_saved, was.state = 'waiting' AS resumed
+            ), records AS (
                 INSERT INTO duly.journal (operation_id, position, at, due, sequence, attempt, event, data)
-                SELECT id, greatest(position, here), clock, due, sequence + 1,
-                       attempt + (state <> 'waiting')::int,
-                       CASE state WHEN 'waiting' THEN 'operation.resumed' ELSE 'run' END, note
-                FROM duly.pending WHERE ctid = ANY(places)
-            ), started AS (
-                UPDATE duly.pending
-                SET state = 'running', due = clock + lease, fence = fence + 1, sequence = sequence + 1,
-                    attempt = attempt + (state <> 'waiting')::int, position = greatest(position, here)
-                WHERE ctid = ANY(places)
-                RETURNING id, fence, sequence, attempt, failures, losses, saved IS NOT NULL AS has_saved
+                SELECT id, position, clock, due, sequence, attempt,
+                       CASE WHEN resumed THEN 'operation.resumed' ELSE 'run' END, note
+                FROM started
             )
             SELECT p.id::text, head.type, o.priority, p.fence, p.sequence, p.attempt,
-                   p.failures, p.losses, o.inline, false,
-                   clock - (SELECT due FROM duly.pending WHERE id = p.id),  -- as before the update
+                   p.failures, p.losses, o.inline, false, clock - p.due,
                    o.owner, o.roles, o.correlation_id::text,
                    o.causation_id::text, o.value, o.value_view, o.trace, o.origin_id::text, NULL::text,
                    o.options, false, p.has_saved
@@ -244,6 +276,7 @@ BEGIN
             last_try := last_try AND head.rank <> 4;
         END LOOP;
     END LOOP;
+    CLOSE heads;
 
     IF cardinality(seized) > 0 THEN
         PERFORM duly.line_up(ARRAY(SELECT p.id FROM duly.pending p WHERE ctid = ANY(seized)));

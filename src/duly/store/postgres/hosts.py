@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import logging
 import ssl
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
@@ -35,6 +36,17 @@ _PAUSE = 0.5
 _IF_WRITABLE = "SELECT WHERE current_setting('transaction_read_only') = 'off'"
 # The host that last took writes, for every store of this process.
 _primaries: dict[tuple[str, ...], str] = {}
+# The arrays that Duly sends, as rows of asyncpg's look-up of types. That look-up would cost each
+# connection more than all else that it does to begin, and is not safe behind a pooler.
+_ARRAYS = [
+    defaultdict(lambda: None, oid=oid, name=name, ns="pg_catalog", elemtype=item, elemdelim=",")
+    for name, oid, item in [
+        ("_bool", 1000, 16),
+        ("_int4", 1007, 23),
+        ("_int8", 1016, 20),
+        ("_uuid", 2951, 2950),
+    ]
+]
 
 
 class Hosts:
@@ -43,6 +55,7 @@ class Hosts:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.several = len(address.hosts) > 1
+        self.pooled: bool | None = None  # whether there is a pooler in between, once that is known
         # With several, what is left of a call's time goes to saying what each of them did.
         self.timeout = address.connect_timeout or CALL_SECONDS / (2 if self.several else 1)
         self._open: WeakKeyDictionary[Any, tuple[str, Callable[[Any], None]]] = WeakKeyDictionary()
@@ -54,8 +67,21 @@ class Hosts:
         """The host that last took writes, or else the first."""
         return _primaries.get(self.address.hosts, self.address.hosts[0])
 
-    async def connect(self, name: str, *, prepared: bool) -> Connection:
+    async def connect(self, name: str) -> Connection:
         """Open one connection. Named prepared statements do not survive a pooler."""
+        connection = await self._connect(name, prepared=not self.pooled)
+        if self.pooled is None:
+            try:  # a pooler makes up the process ID that it reports
+                same = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
+                self.pooled = await connection.execute(same) != "SELECT 1"
+            finally:
+                if self.pooled is not False:
+                    connection.terminate()
+            if self.pooled:
+                return await self._connect(name, prepared=False)
+        return connection
+
+    async def _connect(self, name: str, *, prepared: bool) -> Connection:
         if not self.several:
             return await self._dial(self.primary, name, prepared)
         host, connection = await self._race([self.primary, *self._others()], name, prepared)
@@ -104,7 +130,7 @@ class Hosts:
             with contextlib.suppress(DulyError):
                 if all(at == self.primary for at, _ in self._open.values()):
                     (await self._race(self._others(), "duly", False))[1].terminate()
-                (await self.connect("duly", prepared=False)).terminate()
+                (await self._connect("duly", prepared=False)).terminate()
             await asyncio.sleep(_PAUSE)
 
     async def _race(
@@ -178,7 +204,7 @@ class Hosts:
     async def _dial(self, host: str, name: str, prepared: bool) -> Connection:
         dsn, label = self.address.dsn_of(host), self.address.label
         try:
-            return await asyncpg.connect(
+            connection = await asyncpg.connect(
                 dsn,
                 timeout=self.timeout,
                 statement_cache_size=100 if prepared else 0,
@@ -204,6 +230,9 @@ class Hosts:
             ) from None
         except ValueError:  # its text may quote a piece of the password
             raise Misuse(UNREADABLE) from None
+        settings: Any = connection.get_settings()
+        settings.register_data_types(_ARRAYS)
+        return connection
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:

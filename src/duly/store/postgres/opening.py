@@ -29,6 +29,11 @@ SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = 'me
        EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = $2)
 FROM pg_namespace n WHERE n.nspname = $1
 """
+# A migration goes through whole tables, which the settings of Duly's own connections would slow.
+_UNBOUND = (
+    "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL enable_seqscan = on; "
+    "SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on; SET LOCAL enable_material = on"
+)
 _CLAIM = versioned("duly.claim()").removeprefix("duly.").removesuffix("()")
 
 
@@ -96,7 +101,7 @@ async def _migrate_between_transactions(
 
 
 async def _migrate(address: Address, connection: Connection, progress: Progress) -> bytes:
-    await connection.execute("SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0")
+    await connection.execute(_UNBOUND)
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", address.schema)
     if (found := await _look(address, connection, True)).ready:  # someone was first
         return found.hash_key

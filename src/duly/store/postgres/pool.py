@@ -10,6 +10,7 @@ import asyncpg
 from duly.model.errors import StoreUnavailable
 from duly.store.hints import CHECK_SECONDS
 from duly.store.postgres.address import Address
+from duly.store.postgres.blocking import BlockingConnection
 from duly.store.postgres.errors import explain
 from duly.store.postgres.hosts import CALL_SECONDS, DRIVER_ERRORS, Connection, Hosts
 from duly.store.postgres.idle import Idle
@@ -17,23 +18,6 @@ from duly.store.postgres.idle import Idle
 T = TypeVar("T")
 
 _UNWATCHED = contextlib.nullcontext()
-
-
-async def is_direct(connection: Connection) -> bool:
-    """Whether there is no pooler in between, which makes up the process ID that it reports."""
-    pid: int = await connection.fetchval("SELECT pg_backend_pid()")
-    return pid == connection.get_server_pid()
-
-
-async def _learn_array_types(connection: Connection) -> None:
-    """asyncpg turns JIT off around its look-up of a type, which is very slow to compile.
-
-    Behind a pooler, only a transaction keeps the setting and the look-up on one server process.
-    """
-    await connection.execute("BEGIN")
-    arrays = "SELECT $1::uuid[], $2::int[], $3::bigint[], $4::bool[]"
-    await connection.fetch(arrays, None, None, None, None)
-    await connection.execute("ROLLBACK")
 
 
 class Pool:
@@ -44,8 +28,8 @@ class Pool:
     """
 
     def __init__(self, hosts: Hosts, size: int, name: str, setup: str = "") -> None:
-        self.direct = False  # whether a connection stays with one server process
-        self._pooled = False  # whether it is known not to
+        self.serves_threads = False  # whether to keep an idle connection as `blocking`
+        self.blocking: BlockingConnection | None = None
         self._hosts = hosts
         self._name = name
         self._setup = setup
@@ -53,8 +37,13 @@ class Pool:
         self._lent = 0
         self._surplus = 0  # places in the room that go when they are next taken
         self._room = asyncio.Semaphore(size)
-        self._idle: Idle[Connection] = Idle(lambda connection: connection.terminate())
+        self._idle: Idle[Connection] = Idle(self._drop)
         self._closed = False
+
+    @property
+    def direct(self) -> bool:
+        """Whether a connection is known to stay with one server process."""
+        return self._hosts.pooled is False
 
     def resize(self, size: int) -> None:
         """Lend up to so many from now on."""
@@ -92,6 +81,9 @@ class Pool:
             self.forget()  # the server has restarted, most likely
         elif reusable and not self._closed and not connection.is_in_transaction():
             self._idle.put(connection)
+            if self.serves_threads and not self.blocking and BlockingConnection.suits(connection):
+                with contextlib.suppress(OSError):  # no descriptor to spare
+                    self.blocking = BlockingConnection(connection)
         else:
             connection.terminate()
 
@@ -103,18 +95,18 @@ class Pool:
             with self._hosts.watching() if self._hosts.several else _UNWATCHED:
                 async with asyncio.timeout(CALL_SECONDS):
                     try:
-                        async with self.borrow() as connection:
-                            return await work(connection)
+                        return await self._once(work)
                     except DRIVER_ERRORS as error:
                         if not isinstance(explain(error), StoreUnavailable) or not repeat():
                             raise
                     self.forget()
-                    async with self.borrow() as connection:
-                        return await work(connection)
+                    return await self._once(work)
         except DRIVER_ERRORS as error:
             if isinstance(error, TimeoutError):
                 self.forget()
-            raise explain(error, self._hosts.address.label, pooled=self._pooled) from None
+            raise explain(
+                error, self._hosts.address.label, pooled=bool(self._hosts.pooled)
+            ) from None
 
     def forget(self) -> None:
         """Close the idle connections."""
@@ -125,24 +117,44 @@ class Pool:
         self._closed = True
         self.forget()
 
+    async def _once(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        connection, error = await self.acquire(), None
+        try:
+            return await work(connection)
+        except BaseException as raised:
+            error = type(raised)
+            raise
+        finally:
+            self.release(connection, _is_reusable_after(error))
+
     async def _take(self) -> Connection:
         if self._closed:
             raise StoreUnavailable("the store is closed; use the app inside `async with app`")
         while connection := self._idle.take():
+            if (blocking := self.blocking) and blocking.connection is connection:
+                self.blocking = None
+                await blocking.take_back()
             if not connection.is_closed():
                 return connection
-        connection = await self._hosts.connect(self._name, prepared=self.direct)
+        connection = await self._hosts.connect(self._name)
         try:
-            if self.direct:
-                if self._setup:
-                    await connection.execute(self._setup)
-            elif not await is_direct(connection):  # a direct one serves only to open the store
-                self._pooled = True
-                await _learn_array_types(connection)
+            if self._setup and self.direct:
+                await connection.execute(self._setup)
         except BaseException:
             connection.terminate()
             raise
         return connection
+
+    def _drop(self, connection: Connection) -> None:
+        if self.blocking and self.blocking.connection is connection:
+            self.blocking.end()
+            self.blocking = None
+        connection.terminate()
+
+
+def _is_reusable_after(error: type[BaseException] | None) -> bool:
+    """After an error from the server, a connection is in a known state."""
+    return error is None or issubclass(error, asyncpg.PostgresError)
 
 
 class _Loan:
@@ -155,11 +167,8 @@ class _Loan:
         self._connection = await self._pool.acquire()
         return self._connection
 
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        # After an error from the server, the connection is in a known state.
-        self._pool.release(
-            self._connection, error is None or isinstance(error, asyncpg.PostgresError)
-        )
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._pool.release(self._connection, _is_reusable_after(kind))
 
 
 def channel(address: Address) -> str:
@@ -173,7 +182,7 @@ async def listen(hosts: Hosts, ready: Callable[[], None], heard: Callable[[str],
     def notified(connection: object, pid: int, name: str, payload: object) -> None:
         heard(str(payload))
 
-    connection = await hosts.connect("duly-listen", prepared=True)
+    connection = await hosts.connect("duly-listen")
     try:
         lost = asyncio.Event()
         connection.add_termination_listener(lambda _: lost.set())

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from duly.model.states import Event, State
 from duly.store.port import Admission, Refusal, Settlement
 from duly.store.postgres import calls
-from duly.store.postgres.calls import Form, as_rows, fold
+from duly.store.postgres.calls import Form, as_selects, fold
 from duly.store.postgres.schema import LARGE_SIZE, SYNC_COMMIT
 from duly.store.sql.script import Script, Statement, load
 
@@ -69,8 +69,11 @@ def _text(shortcut: Shortcut, forms: tuple[Form, ...]) -> str:
     patience = f"'{calls.PATIENCE}'"
     keyed = dict(zip(shortcut.carried, forms, strict=True)).get("digest", "null") != "null"
     gate = _SQL["gate with keys" if keyed else "gate without keys"]
+    declared = " ".join(f"{name}:{calls.TYPES[name]}" for name in shortcut.carried)
+    varying, same = as_selects(declared, forms)
     return _SQL[shortcut.name].format(
-        batch=as_rows(" ".join(f"{name}:{calls.TYPES[name]}" for name in shortcut.carried), forms),
+        varying=varying,
+        same=same,
         patience=patience,
         large_size=LARGE_SIZE,
         sync_commit=SYNC_COMMIT,

@@ -1,13 +1,15 @@
 -- The two commonest batches, as single statements that skip what the functions check.
--- {batch} is a row for each item. Each returns the IDs that it leaves to the function.
+-- Each returns the IDs that it leaves to the function. {varying} is a row for each item, and {same}
+-- one row of the columns in which all items agree, which so need not be copied for each.
 -- The events 'new', 'run' and 'ok' are short names; see SHORT_NAMES in store/feed.py.
 
 -- name: admit
 -- No reference, lane, origin, options or expiry, and not inline. A repeat fails on the primary key.
-WITH batch AS MATERIALIZED (
-    SELECT b.*, clock, here, CASE WHEN at IS NULL THEN clock + delay ELSE greatest(at, clock) END AS due
-    FROM (SELECT duly.now() AS clock, duly.here() AS here, {sync_commit} OFFSET 0) c,
-         ({batch}) b
+WITH items AS MATERIALIZED (
+    SELECT * FROM (SELECT duly.now() AS clock, duly.here() AS here, {sync_commit} OFFSET 0) c, ({varying}) v
+), batch AS NOT MATERIALIZED (
+    SELECT *, CASE WHEN at IS NULL THEN clock + delay ELSE greatest(at, clock) END AS due
+    FROM items, ({same}) s
 ), {gate}, operations AS (
     INSERT INTO duly.operations (id, created_at, priority, inline, type, queue, owner, roles,
                                  correlation_id, causation_id, trace, value_view, value)
@@ -42,28 +44,31 @@ keys AS (
 -- name: complete
 -- Completions of operations without a lane.
 -- IS TRUE keeps each IN a hashed look-up, which no statistics can turn into a nested loop.
-WITH batch AS MATERIALIZED ({batch}), c AS MATERIALIZED (
-    SELECT duly.now() AS clock, duly.here() AS here, {sync_commit},
-           set_config('lock_timeout', {patience}, true)
-), ended AS (
+WITH items AS MATERIALIZED (
+    SELECT * FROM (
+        SELECT duly.now() AS clock, duly.here() AS here, {sync_commit},
+               set_config('lock_timeout', {patience}, true)
+        OFFSET 0
+    ) c, ({varying}) v
+), same AS NOT MATERIALIZED ({same}), ended AS (
     DELETE FROM duly.pending
-    WHERE (SELECT here FROM c) > 0 AND id = ANY(ARRAY(SELECT id FROM batch))
-      AND ((id, fence) IN (SELECT id, fence FROM batch)) IS TRUE
+    WHERE id = ANY(ARRAY(SELECT id FROM items, same))
+      AND ((id, fence) IN (SELECT id, fence FROM items, same)) IS TRUE
       AND lane IS NULL
     RETURNING id, key, type, fair_lane
 ), freed AS (
     INSERT INTO duly.fair_nudges (type, lanes)
     SELECT type, array_agg(fair_lane) FROM ended WHERE fair_lane IS NOT NULL GROUP BY type
 ), keys AS (
-    UPDATE duly.keys SET expires_at = (SELECT clock FROM c) + ttl
+    UPDATE duly.keys SET expires_at = (SELECT clock FROM items LIMIT 1) + ttl
     WHERE digest = ANY(ARRAY(SELECT key FROM ended WHERE key IS NOT NULL))
 ), judged AS MATERIALIZED (
-    SELECT *, id IN (SELECT id FROM ended) AS applied FROM c, batch
+    SELECT items.*, id IN (SELECT id FROM ended) AS applied FROM items, same
 ), records AS (
     INSERT INTO duly.journal (operation_id, position, at, sequence, attempt, event)
-    SELECT id, here, clock, sequence + 1, attempt, 'ok' FROM judged WHERE applied
+    SELECT id, here, clock, sequence + 1, attempt, 'ok' FROM judged, same WHERE applied
 ), endings AS (
     INSERT INTO duly.endings (id, ended_at, attempt, state, outcome_view, outcome)
-    SELECT id, clock, attempt, 'completed', outcome_view, outcome FROM judged WHERE applied
+    SELECT id, clock, attempt, 'completed', outcome_view, outcome FROM judged, same WHERE applied
 )
-SELECT id::text FROM judged WHERE NOT applied
+SELECT id::text FROM judged, same WHERE NOT applied

@@ -27,17 +27,18 @@ from duly.store.port import (
 )
 from duly.store.postgres import calls, feed, schema, shortcuts
 from duly.store.postgres.address import Address
+from duly.store.postgres.blocking import Declined
 from duly.store.postgres.budget import Budget
 from duly.store.postgres.calls import as_rows, fold
 from duly.store.postgres.eras import FORGETTING, EraWatch
 from duly.store.postgres.hosts import CALL_SECONDS, DRIVER_ERRORS, Connection, Hosts
 from duly.store.postgres.opening import bring_up_to_date, check_server
-from duly.store.postgres.pool import Pool, channel, is_direct, listen
+from duly.store.postgres.pool import Pool, channel, listen
 from duly.store.postgres.vacuum import Vacuum
 from duly.store.retention import Remnant
 from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
-from duly.store.sql.script import Rows, Script, Statement, drive_async, fetch
+from duly.store.sql.script import Rows, Script, Statement, drive, drive_async, fetch
 from duly.store.unchecked import Placement
 
 T = TypeVar("T")
@@ -93,9 +94,6 @@ class PostgresStore(SqlStore):
         """Learn what is at the other end, and bring the schema up to date."""
         self.database = await self._pool.call(partial(check_server, self.address))
         self.hash_key = await bring_up_to_date(self.address, self._pool, create=create)
-        if await self._pool.call(is_direct):
-            self._pool.direct = self._handlers.direct = True
-            self._pool.forget()
 
     def borrow(self) -> AbstractAsyncContextManager[Connection]:
         """Lend a connection for a handler's transaction. Duly's own never wait for these."""
@@ -149,20 +147,30 @@ class PostgresStore(SqlStore):
         return bool(await self.select(sql, self.schema, name))
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
-        refusals = await self._admit(admissions)
-        self._eras.admitted(admissions, refusals)
-        return refusals
-
-    def admit_here(self, admissions: Sequence[Admission]) -> None:
-        """asyncpg works only on a loop."""
-
-    async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         try:
-            return await self._alone(lambda: shortcuts.admitting(admissions))
+            refusals = await self._alone(lambda: shortcuts.admitting(admissions))
         except Contended as error:
             if not error.repeat:
                 raise
-        return await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
+            refusals = await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
+        self._eras.admitted(admissions, refusals)
+        return refusals
+
+    def admit_here(self, admissions: Sequence[Admission]) -> list[Refusal | None] | None:
+        self._pool.serves_threads = self._pool.direct  # a pooler keeps no prepared statement
+        blocking = self._pool.blocking
+        if len(admissions) != 1 or not blocking or not self._eras.trusts(blocking.connection):
+            return None
+
+        def execute(statement: Statement) -> Rows:
+            return blocking.execute(self.translate(statement.sql), statement.parameters)
+
+        try:
+            refusals = drive(shortcuts.admitting(admissions), execute)
+        except Declined:
+            return None
+        self._eras.admitted(admissions, refusals)
+        return refusals
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
         return await self._alone(lambda: shortcuts.settling(settlements))
@@ -261,24 +269,25 @@ class PostgresStore(SqlStore):
             async with asyncio.timeout(1):
                 await self.select("SELECT pg_notify($1, $2)", channel(self.address), message)
 
-    async def _alone(self, script: Callable[[], Script[T]]) -> T:
+    def _alone(self, script: Callable[[], Script[T]]) -> Awaitable[T]:
         """Run a script whose statements each commit by themselves, and are safe to repeat."""
-        return await self._call(lambda connection: self._drive(script(), connection))
+        return self._call(lambda connection: self._drive(script(), connection))
 
-    async def _call(
+    def _call(
         self, work: Callable[[Connection], Awaitable[T]], repeat: Callable[[], bool] = lambda: True
-    ) -> T:
+    ) -> Awaitable[T]:
         async def watched(connection: Connection) -> T:
-            await self._eras.check(connection)
+            if not self._eras.trusts(connection):
+                await self._eras.check(connection)
             return await work(connection)
 
-        return await self._pool.call(watched, repeat)
+        return self._pool.call(watched, repeat)
 
-    async def _drive(self, script: Script[T], connection: Connection) -> T:
-        async def execute(statement: Statement) -> Any:
-            return await connection.fetch(self.translate(statement.sql), *statement.parameters)
+    def _drive(self, script: Script[T], connection: Connection) -> Awaitable[T]:
+        def execute(statement: Statement) -> Awaitable[Any]:
+            return connection.fetch(self.translate(statement.sql), *statement.parameters)
 
-        return await drive_async(script, execute)
+        return drive_async(script, execute)
 
 
 async def open_postgres(location: str, *, create: bool) -> PostgresStore:
