@@ -71,3 +71,29 @@ async def test_work_behind_a_long_backlog_of_another_key_is_reached(store, backe
     paced = Served("job", spacing=1, burst=10)
     found = await store.claim([paced], 100, HOUR, "{}", True, Capacity(keys=[OURS]))
     assert (sorted(ids(found)), found.lack) == (ours, Lack(THEIRS, "job"))
+
+
+@pytest.mark.parametrize("count", [1, 3, 100])
+async def test_another_keys_work_holds_up_nothing_in_its_fair_lane(store, backend, count):
+    ours, theirs = [], []
+    for key_id in (OURS, THEIRS, OURS, THEIRS, THEIRS, OURS, OURS):
+        for lane in ("one", "two"):
+            made = await admit(store, value=sealed(key_id), fair_lane=lane)
+            (ours if key_id == OURS else theirs).extend(made)
+        await backend.advance(1)
+    capacity, found = Capacity(keys=[OURS], skipped=[ours[2]]), []
+    while some := await store.claim([Served("job")], count, HOUR, "{}", True, capacity):
+        found += ids(some)
+        await backend.advance(1)
+    assert sorted(found) == [*ours[:2], *ours[3:]]
+    await backend.advance(1)
+    assert sorted(ids(await take(store, keys=[OURS, THEIRS]))) == sorted([*theirs, ours[2]])
+
+
+async def test_work_behind_long_backlogs_of_another_key_in_fair_lanes_is_reached(store, backend):
+    for lane in ("one", "two") * 4:
+        await admit(store, 900, value=sealed(THEIRS), fair_lane=lane)
+    await backend.advance(1)
+    ours = [(await admit(store, value=sealed(OURS), fair_lane=it))[0] for it in ("one", "two")]
+    await backend.advance(1)
+    assert sorted(ids(await take(store, keys=[OURS]))) == ours

@@ -36,15 +36,20 @@ def passing(
         return [], False
     quota = -(-wanted // len(lanes))
     firsts = yield from gather("firsts of lanes", [lane[0] for lane in lanes], rank, now, quota + 1)
-    offered = []
-    for place, (_, opens_at, _, burst, _, places) in enumerate(lanes):
+    offered, unreadable_at = [], {}
+    for place, (lane, opens_at, _, burst, _, places) in enumerate(lanes):
         allowed = (
             0 if opens_at > now else min(quota, burst or quota, quota if places is None else places)
         )
-        for turn, row in enumerate(firsts[place][: max(allowed, 0)]):
-            if row[1] > now or gates.lacks(row[5], name) or row[0] in gates.capacity.skipped:
+        rows = [row for row in firsts[place][: max(allowed, 0)] if row[1] <= now]
+        for row in rows:
+            if gates.lacks(row[5], name) or row[0] in gates.capacity.skipped:
+                unreadable_at[place] = row[1]  # which keeps the lane in line for other workers
+                rows = yield from gather(
+                    "readable of lane", lane, rank, now, allowed, *gates.readable
+                )
                 break
-            offered.append((turn, place, row))
+        offered += ((turn, place, row) for turn, row in enumerate(rows))
     offered.sort()
     candidates = [Candidate._make(row) for *_, row in offered[:wanted]]
     count = yield from gates.afford(served, rank, candidates)
@@ -61,13 +66,12 @@ def passing(
             continue
         if spacing and started[place]:
             paces.append((lane, opens_at := now + started[place] * spacing))
-        if len(firsts[place]) > taken[place]:
+        if place in unreadable_at or len(firsts[place]) > taken[place]:
+            next_due = unreadable_at.get(place) or firsts[place][taken[place]][1]
             # The turns go on from the lane after the one served last.
             back = min(first_spot + (place - served_last - 1) % len(lanes), end_of_line(now))
             full = places is not None and started[place] >= places
-            moved.append(
-                (lane, max(back, firsts[place][taken[place]][1], opens_at, full * (now + RECHECK)))
-            )
+            moved.append((lane, max(back, next_due, opens_at, full * (now + RECHECK))))
         elif spacing and now < opens_at < NEVER:  # it stays until its pace can be forgotten
             moved.append((lane, opens_at))
         else:

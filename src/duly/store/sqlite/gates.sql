@@ -77,6 +77,14 @@ SELECT json_group_array(json((
 )))
 FROM json_each($1) j
 
+-- name: readable of lane
+SELECT json_group_array(json_array(id, due, cost, coalesce(expires <= $3, 0), bytes, key_id)) FROM (
+    SELECT id, due, cost, expires, bytes, key_id FROM duly_pending INDEXED BY duly_pending_fair
+    WHERE fair_lane = $1 AND rank = $2 AND due <= $3 AND state <> 'running' AND parked = 0
+      AND (key_id IS NULL OR key_id = ANY($5)) AND NOT id = ANY($6)
+    ORDER BY due LIMIT $4
+)
+
 -- name: last in line
 SELECT max(due) FROM duly_fair_lanes WHERE type = $1 AND rank = $2 AND due <= $3
 

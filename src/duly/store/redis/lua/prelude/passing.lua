@@ -8,6 +8,34 @@ local function holders_of(lane)
   return holders[lane]
 end
 
+-- By lane, the due time of an operation that the worker cannot decrypt. Such a lane makes one offer in a script.
+local unreadable_at, may_pass = {}, MOST_PASSED
+local AT_ONCE = 100
+
+-- Goes on with a lane's offer, behind an operation that the worker cannot decrypt.
+local function offer_past(lane, name, allowed)
+  local key = lane.key
+  unreadable_at[key], reached[key] = tonumber(lane.firsts[2 * lane.offered + 2]), passed[key] or 0
+  local from, due = max(gone[key] + lane.offered, reached[key]), call('ZCOUNT', key, '-inf', now)
+  while from < due do
+    if may_pass <= 0 then
+      further = reached
+      return
+    end
+    for _, id in ipairs(call('ZRANGE', key, from, min(from + AT_ONCE, due) - 1)) do
+      if readable(id, name) then
+        lane.firsts[2 * lane.offered + 1], lane.offered = id, lane.offered + 1
+      else
+        reached[key], may_pass = reached[key] + 1, may_pass - 1
+      end
+      if lane.offered == allowed then
+        return
+      end
+    end
+    from = from + AT_ONCE
+  end
+end
+
 -- Lists the first few operations of the first lanes in turn, and the lane that each is from.
 local function offer(served, rank, wanted)
   local names = call('ZRANGEBYSCORE', LINE[rank][served[Served.type]], '-inf', now, 'LIMIT', 0, wanted)
@@ -21,10 +49,14 @@ local function offer(served, rank, wanted)
     lane.spacing = control[Control.spacing] or served[Served.key_spacing]
     lane.opens_at = max(control[Control.closed_until] or 0, burst and tonumber(call('HGET', PACES, name)) or 0)
     lane.free = running and running - holders_of(name)
-    local allowed = lane.opens_at > now and 0 or max(min(quota, burst or quota, lane.free or quota), 0)
+    local closed = lane.opens_at > now or unreadable_at[lane.key]
+    local allowed = closed and 0 or max(min(quota, burst or quota, lane.free or quota), 0)
     lane.firsts = call('ZRANGE', lane.key, gone[lane.key], gone[lane.key] + allowed, 'WITHSCORES')
-    while lane.offered < allowed and (tonumber(lane.firsts[2 * lane.offered + 2]) or NEVER) <= now
-      and readable(lane.firsts[2 * lane.offered + 1], served[Served.type]) do
+    while lane.offered < allowed and (tonumber(lane.firsts[2 * lane.offered + 2]) or NEVER) <= now do
+      if not readable(lane.firsts[2 * lane.offered + 1], served[Served.type]) then
+        offer_past(lane, served[Served.type], allowed)
+        break
+      end
       lane.offered = lane.offered + 1
     end
     lanes[i], longest = lane, max(longest, lane.offered)
@@ -44,7 +76,7 @@ end
 local function move_lanes(line, lanes, last)
   local moved, dropped, paces, forgotten = {}, {}, {}, {}
   for _, lane in ipairs(lanes) do
-    local due, next_due = nil, tonumber(lane.firsts[2 * lane.taken + 2])
+    local due, next_due = nil, unreadable_at[lane.key] or tonumber(lane.firsts[2 * lane.taken + 2])
     gone[lane.key] = gone[lane.key] + lane.taken
     holders[lane.name] = holders[lane.name] and holders[lane.name] + lane.started
     if lane.spacing > 0 and lane.started > 0 then
@@ -60,7 +92,7 @@ local function move_lanes(line, lanes, last)
     if not due then
       dropped[#dropped + 1] = lane.name
       forgotten[#forgotten + 1] = lane.spacing > 0 and lane.opens_at <= now and lane.name or nil
-    elseif lane.taken > 0 or lane.offered == 0 then
+    elseif lane.taken > 0 or lane.offered == 0 and not further then -- or else the next script goes on with it
       moved[#moved + 1], moved[#moved + 2] = due, lane.name
     end
   end

@@ -1,8 +1,9 @@
 -- Passes over what a worker cannot decrypt. `key_ids` and `skipped` are those of its `Capacity`.
-local MOST_PASSED = 5000 -- in one index, since a script holds up the whole server
+local MOST_PASSED = 5000 -- in one index, and in all fair lanes together, since a script holds up the whole server
 local has_key, is_skipped, lack = nil, {}, false
 -- By index, how many the earlier scripts of this claim have passed over, and where the next must go on.
-local passed, further = {}, nil
+-- `further` is set, to `reached`, only if there must be a next.
+local passed, reached, further = {}, {}, nil
 
 local function use_keys(key_ids, skipped, passed_before)
   passed = passed_before
@@ -47,8 +48,8 @@ local function earliest_readable(index, name, count, timed)
     if #kept == count * width or #found < asked * width then
       return kept
     elseif asked >= count + MOST_PASSED then
-      further = further or {}
-      further[index] = (passed[index] or 0) + asked - #kept / width
+      further = reached
+      reached[index] = (passed[index] or 0) + asked - #kept / width
       return kept
     end
     seen, asked = #found, min(4 * asked, count + MOST_PASSED)
