@@ -39,6 +39,14 @@ async def test_an_uncaught_ending_of_a_step_runs_the_undos_latest_first(lite, fa
     assert lite.calls == [*FORWARD, "ship", "unpack", "refund"]
 
 
+async def test_a_failed_workflow_names_the_step_and_its_error(lite):
+    lite.faults = {"ship": duly.Fail("lost", message="no such address")}
+    handle = await lite.start(saga(lite))
+    [step] = await lite.app.search(type="do", state="failed")
+    message = (await handle.status()).error.message
+    assert message == f"the step do ({step.id}) failed: no such address"
+
+
 async def test_a_bug_undoes_nothing_and_its_replay_goes_on_from_there(shop):
     bugs = [ZeroDivisionError()]
 

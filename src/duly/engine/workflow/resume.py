@@ -269,15 +269,18 @@ class Resume(Attempt):
             return decide.decided(spec, claim, decision, error, hash_key)
         if why.error is None:
             return moves.cancelled(claim, why.by or "")
-        return self._raised(_as_own(why.error))
+        return self._raised(_as_own(why.error, run))
 
 
-def _as_own(error: BaseException) -> BaseException:
+def _as_own(error: BaseException, run: Run) -> BaseException:
     """A step's ending that nothing caught becomes the workflow's, under the same code."""
     if isinstance(error, Rejected):
         return Reject(error.code, error.kind, message=error.error.message)
     if isinstance(error, NotCompleted):
-        own = Fail(error.code, message=f"its step: {error}")
+        child = run.children.get(error.operation_id)
+        step = f"{child.type} ({child.id})" if child and child.type else error.operation_id
+        message = f"the step {step} {error.verb}: {error.error.message or error.code}"
+        own = Fail(error.code, message=message)
         return own.with_traceback(error.__traceback__)
     return error
 
