@@ -486,8 +486,9 @@ class App(ByName):
     ) -> None:
         """Start nothing more of a type, of one `key` of it, or of a queue, on any worker.
 
-        What runs goes on, and new work is admitted. The pause lasts until `resume`, or `until` a
-        time or a duration from now. The audit log gets `caller` and `reason`.
+        What runs goes on, and what a worker has claimed ahead may begin within half a second. New
+        work is admitted. The pause lasts until `resume`, or `until` a time or a duration from now.
+        The audit log gets `caller` and `reason`.
         """
         target = Target(type, queue, key)
         await steer.pause(self._runtime, target, _operator(caller), reason, until)
