@@ -18,6 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 from duly.engine.support.exits import own_loops
 from duly.model.errors import Misuse
 from duly.store.drivers import Call
+from duly.store.own_write import own_write
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -131,6 +132,9 @@ _mailboxes: dict[asyncio.Task[Any] | None, _Mailbox] = {}
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Block this thread until the coroutine has run. It sees this thread's context variables."""
+    if own_write.under_way:
+        coroutine.close()
+        own_write.refuse_amid()
     loop = home_loop.get()
     if loop is None or not loop.is_running():
         loop = _backgrounds[-1].start()

@@ -13,9 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from duly.model.errors import Misuse, StoreError, StoreUnavailable
+from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.clear_text import REFUSAL, ClearTextRefused
 from duly.store.formats import Outdated
+from duly.store.own_write import own_write
 from duly.store.sql.script import Rows, Script, Statement, drive
 from duly.store.sqlite.dialect import execute
 from duly.store.sqlite.locks import FileLocks, WriteLockLost, hold
@@ -45,7 +46,7 @@ class Connection:
         self.path = path
         self.lock = threading.RLock()
         self._create = create
-        self._writer: int | None = None  # the thread that is writing
+        self._writing = False
         self._raw: sqlite3.Connection | None = None
         self.locks: FileLocks | None = None
         with _registry_lock:
@@ -57,25 +58,20 @@ class Connection:
             if not write:
                 return drive(script, self.execute)
             try:
-                self._writer = threading.get_ident()
+                self._writing = True
                 with contextlib.ExitStack() as block:
                     self._begin(block)
                     result = drive(script, self.execute)
                     self.execute(_COMMIT)
             finally:
-                self._writer = None
+                self._writing = False
             return result
 
     def write_if_free(self, script: Script[T]) -> T | None:
         """Write from any thread, unless this connection is closed or is writing already."""
-        if self._writer == threading.get_ident():
-            raise Misuse(
-                "defer_sync was called amid this thread's own write, as from __del__ or a signal's "
-                "handler; set a flag there, and defer afterwards"
-            )
-        if self._writer is not None:
+        if self._writing:
             return None
-        with self.lock:
+        with own_write, self.lock:
             return self.run(script, write=True) if self._raw else None
 
     def _begin(self, block: contextlib.ExitStack) -> None:
