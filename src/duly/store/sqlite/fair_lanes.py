@@ -36,7 +36,8 @@ def passing(
         return [], False
     quota = -(-wanted // len(lanes))
     firsts = yield from gather("firsts of lanes", [lane[0] for lane in lanes], rank, now, quota + 1)
-    offered, unreadable_at = [], {}
+    offered = []
+    unreadable_at: dict[int, int] = {}
     for place, (lane, opens_at, _, burst, _, places) in enumerate(lanes):
         allowed = (
             0 if opens_at > now else min(quota, burst or quota, quota if places is None else places)
@@ -49,7 +50,7 @@ def passing(
                     "readable of lane", lane, rank, now, allowed, *gates.readable
                 )
                 break
-        offered += ((turn, place, row) for turn, row in enumerate(rows))
+        offered += [(turn, place, row) for turn, row in enumerate(rows)]
     offered.sort()
     candidates = [Candidate._make(row) for *_, row in offered[:wanted]]
     count = yield from gates.afford(served, rank, candidates)
