@@ -190,7 +190,7 @@ async def test_one_wait_serves_a_batch_and_a_lone_server_gets_none(primary):
         assert calls(primary, "wait") == 0
         with replica_of(primary):
             await pass_a_second()
-            await job.defer(Job())
+            await job.defer_many([Job()] * 2)  # loads the script for batches
             before = calls(primary, "wait")
             await job.defer_many([Job()] * 500)
             assert calls(primary, "wait") == before + 1

@@ -37,7 +37,8 @@ def job(store_url, monkeypatch):
     async def job(value: Job) -> None: ...
 
     job.app = app
-    in_thread(lambda: [job.defer_sync(Job(n=n)) for n in range(3)])  # opens the connections
+    # These open the connections, and load both of Redis's scripts.
+    in_thread(lambda: [job.defer_sync(Job(n=0), key=key) for key in ("first", None, None)])
     yield job
     run_sync(app.close())
 

@@ -1,5 +1,6 @@
 """No fast path drops a field that the port has, or gains."""
 
+import hashlib
 import random
 import re
 from importlib.resources import files
@@ -11,7 +12,7 @@ from duly.model.states import Event, State
 from duly.store import open_store
 from duly.store.port import Admission, Key, Served, Settlement
 from duly.store.postgres import blocking, calls, eras, shortcuts
-from duly.store.redis import scripts
+from duly.store.redis import runner, scripts
 from duly.store.redis.heads import Head
 from tests.store.driver import HOUR, admission, claim, settlement
 from tests.support.backends import PostgresBackend
@@ -134,6 +135,53 @@ async def test_a_thread_writes_what_the_loop_does(twins, monkeypatch):
         batch = [admission(**{name: values[-1]})]
         assert thread.admit_here(batch) == await loop.admit(batch) == [None]
     assert await contents(thread) == await contents(loop)
+
+
+async def test_a_lone_admission_on_redis_writes_what_a_batch_would(redis_backend, monkeypatch):
+    def with_still_clock(name):
+        text = scripts.load_script(name).text.replace("call('TIME')", f"{{ 0, {NOW} }}")
+        ran.append(name)
+        return scripts.LuaScript(text, hashlib.sha1(text.encode()).hexdigest(), True)
+
+    async def written_by(admit):
+        before = redis_backend.client.hgetall(meta)
+        answers = [await admit([each]) for each in admissions]
+        found = redis_backend.contents()
+        for key, kept in found.items():
+            if isinstance(kept, list) and b":journal:" not in key:
+                found[key] = redis_backend.client.zrange(key, 0, -1, withscores=True)
+        redis_backend.client.delete(*found)
+        redis_backend.client.hset(meta, mapping=before)
+        return answers, found
+
+    chance, ran, meta = random.Random(1), [], f"{redis_backend.prefix}:meta"
+    owners = ['["local",null]', '["ada",null]', '["ada","acme"]']
+    singly = [{name: value} for name, values in ADMISSION.items() for value in values[:2]]
+    mixed = [varied(chance, ADMISSION)() for _ in range(40)]
+    step = {"causation_id": new_id(), "options": '{"step":"run"}'}
+    admissions = [
+        admission(priority=chance.randrange(4), owner=chance.choice(owners), **fields)
+        for fields in [*singly, *mixed, step]
+    ]
+    admissions += admissions[:5]  # repeats
+    store = await open_store(redis_backend.url)
+    try:
+        monkeypatch.setattr(runner, "load_script", with_still_clock)
+        quick = await written_by(store.admit)
+        assert 30 < ran.count("admit_one") < len(admissions)
+        monkeypatch.setattr("duly.store.redis.store._admitting", lambda _: "admit")
+        assert quick == await written_by(store.admit)
+    finally:
+        await store.close()
+
+
+def test_a_script_has_only_the_definitions_that_it_uses():
+    prelude = (
+        "local a, b = 1, 2\n-- d\nlocal function c()\n  return b\nend\nlocal d = c()\ncheck()\n"
+    )
+    assert scripts._with_what_it_uses("return c()", prelude) == (
+        "local a, b = 1, 2\nlocal function c()\n  return b\nend\ncheck()\nreturn c()"
+    )
 
 
 def test_a_new_field_keeps_a_batch_that_sets_it_from_a_shortcut():

@@ -9,7 +9,7 @@ from redis import Connection, UnixDomainSocketConnection
 
 from duly.store.redis.address import Address
 from duly.store.redis.errors import DRIVER_ERRORS
-from duly.store.redis.server import Server
+from duly.store.redis.server import Server, packed
 
 _PATIENCE = 1  # seconds
 
@@ -38,7 +38,7 @@ class BlockingConnection:
                 if connection is None:
                     connection = self._open()
                 else:
-                    connection.send_command(*command)
+                    connection.send_packed_command(packed(command))
                     reply = connection.read_response()
             except DRIVER_ERRORS:
                 if connection:

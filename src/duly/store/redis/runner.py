@@ -88,24 +88,24 @@ class ScriptRunner:
         if reply is None:
             return None
         history.count(reply[0], seen)
-        return msgpack.decode(reply[1])
+        return msgpack.decode(_joined(*reply[1:]))
 
     async def _run(self, script: str, packed: bytes) -> bytes:
         history = self.pool.history
         seen = history.commits
         try:
             try:
-                commits, answer = await self._evaluate(script, self._stamp, packed)
+                commits, *answer = await self._evaluate(script, self._stamp, packed)
             except exceptions.ResponseError as error:
                 if not str(error).startswith("OTHERSTORE"):
                     raise
                 await self._open()
                 seen = history.commits = 0
-                commits, answer = await self._evaluate(script, self._stamp, packed)
+                commits, *answer = await self._evaluate(script, self._stamp, packed)
         except DRIVER_ERRORS as error:
             raise explain(error, self.address.label) from None
         history.count(commits, seen)
-        return answer  # type: ignore[no-any-return]
+        return _joined(*answer)
 
     async def _evaluate(self, script: str, *arguments: str | bytes | int) -> Any:
         text, sha, writes = load_script(script)
@@ -166,3 +166,7 @@ class ScriptRunner:
             f"{self.address.label} cannot be used, since the key {self._meta} is not Duly's; "
             "give the URL another prefix or database"
         )
+
+
+def _joined(start: bytes, pieces: Sequence[bytes] = ()) -> bytes:
+    return b"".join([start, *pieces]) if pieces else start

@@ -1,5 +1,7 @@
 """Loads the Lua scripts in `lua/`, each with the parts of `lua/prelude/` that its second line needs.
 
+Of those parts it keeps only the unindented `local` definitions that the script uses.
+
 Tuples reach Lua as lists. A script names their fields as Python does, and loading puts positions in
 their place: `head[Head.fence]` becomes `head[5]`, and `Head{...}`, with a `field = value,` on each
 line, becomes a list in the class's order.
@@ -46,6 +48,11 @@ _NUMBERS = {
 _FIELD = re.compile(rf"\b({'|'.join(_FIELDS)})\.(\w+)")
 _TABLE = re.compile(rf"\b({'|'.join(_FIELDS)})\{{\n((?: *\w+ = .*,\n)+) *\}}")
 
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_STATEMENT = re.compile(r"^(?=\w)(?!end\b|else)", re.MULTILINE)  # where one begins, unindented
+_DEFINITION = re.compile(r"local (?:function )?(\w+(?:, \w+)*)")
+_NAME = re.compile(r"\w+")
+
 
 class LuaScript(NamedTuple):
     """A script's whole text, the name that Redis knows it by, and whether it may write."""
@@ -71,10 +78,22 @@ def load_script(name: str) -> LuaScript:
     if "admission" in needs:  # which lists operations by their owners
         needs.insert(needs.index("admission"), "lists")
     prelude = [(folder / "prelude" / f"{part}.lua").read_text("utf-8") for part in needs]
-    text = _FIELD.sub(_position, _TABLE.sub(_in_order, "\n".join([flags, *prelude, body])))
+    text = "\n".join([flags, _with_what_it_uses(body, "".join(prelude))])
+    text = _FIELD.sub(_position, _TABLE.sub(_in_order, text))
     text = re.sub(rf"\b(?:{'|'.join(_NUMBERS)})\b", lambda name: str(_NUMBERS[name[0]]), text)
     sha = hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
     return LuaScript(text, sha, "no-writes" not in flags)
+
+
+def _with_what_it_uses(body: str, prelude: str) -> str:
+    """Leave out each definition that nothing names, since Lua would make it anew in every run."""
+    kept, used = [body], set(_NAME.findall(_COMMENT.sub("", body)))
+    for statement in reversed(_STATEMENT.split(_COMMENT.sub("", prelude))):
+        defined = _DEFINITION.match(statement)
+        if not defined or not used.isdisjoint(defined[1].split(", ")):
+            kept.append(statement)
+            used.update(_NAME.findall(statement))
+    return "".join(reversed(kept))
 
 
 def _position(field: re.Match[str]) -> str:

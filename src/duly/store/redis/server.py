@@ -5,6 +5,7 @@ import time
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
+import hiredis
 from msgspec import msgpack
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
@@ -60,7 +61,7 @@ class Server:
             if writing and (refusal := self._replicas.refusal):
                 raise refusal
         if not (writing and self._replicas.online):
-            await connection.send_command(*command)
+            await connection.send_packed_command(packed(command))
             return await connection.read_response()
         commands = [command]
         if confirm is Confirm.ALL_WRITES:
@@ -116,9 +117,14 @@ class Server:
         return True
 
 
+def packed(*commands: Command) -> list[bytes]:
+    """Encode commands. redis-py would first copy and check each argument in Python."""
+    return [hiredis.pack_command(command) for command in commands]  # type: ignore[arg-type]
+
+
 async def _pipeline(connection: AbstractConnection, commands: list[Command]) -> list[Any]:
     """Send commands in one round trip, and return the reply or the error of each."""
-    await connection.send_packed_command(connection.pack_commands(commands))
+    await connection.send_packed_command(packed(*commands))
     replies = []
     for _ in commands:
         try:

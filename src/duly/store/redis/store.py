@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from duly.model.errors import StoreError, StoreUnavailable
 from duly.store.capacity import UNLIMITED, Capacity, Lack
@@ -45,11 +45,27 @@ from duly.store.redis.runner import MOST_ITEMS, ScriptRunner
 from duly.store.redis.schedules import RedisSchedules
 from duly.store.unchecked import Placement
 
-_Taken = tuple[str, Head, str | None, str | None]
 _Passed = dict[str, int]  # by index, how many operations a claim has passed over for want of a key
-_CLAIMS = msgpack.Decoder(
-    tuple[bool, bool, int, int, list[int], int, bool, Lack | None, _Passed | None, list[_Taken]]
-).decode
+
+
+class _Taken(Struct, array_like=True):
+    """What claim.lua answers."""
+
+    more: bool
+    damaged: bool
+    lost: int  # so many of the first are of lapsed leases
+    held_for: int
+    late: list[int]
+    bytes_left: int
+    cut: bool
+    lack: Lack | None
+    further: _Passed | None
+    ids: list[str]
+    heads: list[Head]
+    texts: list[str | None]  # each value, and then its view
+
+
+_TAKEN = msgpack.Decoder(_Taken).decode
 
 
 class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
@@ -63,10 +79,10 @@ class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
         self._channel = HintChannel(self._publish, runner.pool.listen, (StoreError, *DRIVER_ERRORS))
 
     async def admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
-        return _refusals(await self._runner.run_each("admit", admissions))
+        return _refusals(await self._runner.run_each(_admitting(admissions), admissions))
 
     def admit_here(self, admissions: Sequence[Admission]) -> list[Refusal | None] | None:
-        answers = self._runner.run_here("admit", admissions)
+        answers = self._runner.run_here(_admitting(admissions), admissions)
         return None if answers is None else _refusals(answers)
 
     async def refusals(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
@@ -97,46 +113,26 @@ class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
         claims = Claims()
         passed: _Passed = {}
         while served and (wanted := min(count - len(claims), MOST_ITEMS)) > 0:
+            arguments = served, wanted, lease, data, last_try, *capacity, passed
             try:
-                (
-                    more,
-                    damaged,
-                    lost,
-                    held_for,
-                    late,
-                    left,
-                    claims.cut,
-                    lack,
-                    further,
-                    rows,
-                ) = await self._runner.run(
-                    "claim",
-                    served,
-                    wanted,
-                    lease,
-                    data,
-                    last_try,
-                    *capacity,
-                    passed,
-                    decode=_CLAIMS,
-                )
+                taken: _Taken = await self._runner.run("claim", *arguments, decode=_TAKEN)
             except StoreUnavailable:
                 if claims:  # these hold leases already
                     break
                 raise
-            claims += (taken := _claims(rows, lost, late))
-            claims.held_for = None if held_for < 0 else held_for
-            claims.lack = lack or claims.lack
-            capacity = capacity._replace(bytes=left)
-            if damaged:
+            claims += _claims(taken)
+            claims.held_for = None if taken.held_for < 0 else taken.held_for
+            claims.cut, claims.lack = taken.cut, taken.lack or claims.lack
+            capacity = capacity._replace(bytes=taken.bytes_left)
+            if taken.damaged:
                 await mend(self._runner)
-            passed |= further or {}
-            if len(rows) < wanted and not more and not further:
+            passed |= taken.further or {}
+            if len(taken.ids) < wanted and not taken.more and not taken.further:
                 break
             # What is allowed once in a claim is not allowed again in its next part.
-            last_try = last_try and len(rows) == lost
+            last_try = last_try and len(taken.ids) == taken.lost
             paced = {each.type for each in served if each.burst is not None}
-            if any(each.type in paced for each in taken):
+            if paced and any(head.type in paced for head in taken.heads):
                 served = [each for each in served if each.type not in paced]
         return claims
 
@@ -278,12 +274,23 @@ class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
             await self._runner.pool.send("PUBLISH", self._runner.address.channel, message)
 
 
+def _admitting(admissions: Sequence[Admission]) -> str:
+    """Name the script for a batch. A lone admission that involves nothing else has a quicker one."""
+    if len(admissions) != 1:
+        return "admit"
+    it = admissions[0]
+    may_be_step = it.causation_id and it.options
+    involved = it.key or it.reference or it.lane or it.fair_lane or it.tags or it.origin_id
+    return "admit" if involved or may_be_step or it.inline else "admit_one"
+
+
 def _refusals(answers: list[Any]) -> list[Refusal | None]:
     return [Refusal(Verdict(each[0]), each[1]) if each else None for each in answers]
 
 
-def _claims(rows: list[_Taken], lost: int, late: list[int]) -> list[Claim]:
-    """The first `lost` rows are of lapsed leases."""
+def _claims(taken: _Taken) -> list[Claim]:
+    lost, texts = taken.lost, taken.texts
+    rows = zip(taken.ids, taken.heads, taken.late, texts[::2], texts[1::2], strict=True)
     return [
         Claim(
             operation_id,
@@ -296,7 +303,7 @@ def _claims(rows: list[_Taken], lost: int, late: list[int]) -> list[Claim]:
             head.losses,
             head.inline,
             index < lost,
-            late[index],
+            late,
             head.owner,
             head.roles or None,
             head.correlation_id or None,
@@ -310,7 +317,7 @@ def _claims(rows: list[_Taken], lost: int, late: list[int]) -> list[Claim]:
             head.state != "running",
             head.saved,
         )
-        for index, (operation_id, head, value, view) in enumerate(rows)
+        for index, (operation_id, head, late, value, view) in enumerate(rows)
     ]
 
 

@@ -1,8 +1,9 @@
 #!lua
 -- needs: call clear_text indexes heads journal keys admission
 -- Admits, and answers with a refusal or `false` for each.
-check_rows(given[1], Admission.value)
-local refusals = admit(given[1])
+local admissions = given_tuples()
+check_rows(admissions, Admission.value)
+local refusals = admit(admissions)
 write_heads()
 write_keys()
 write_feed()

@@ -3,7 +3,8 @@
 -- Takes lapsed leases, and then waiting operations from the highest rank and the longest wait.
 -- Answers with whether it may have left some that it could take, whether mend.lua has work, how many
 -- are lost, for how long something is held back (or -1), how late each is, the bytes that are left, whether
--- those cut it short, a key that the worker lacks (if any), where to go on past its work (if needed), and each claim.
+-- those cut it short, a key that the worker lacks (if any), where to go on past its work (if needed),
+-- and the claims' IDs, their heads, and their values and views in turn.
 local served, wanted, lease, data, last_try, bytes_left = unpack(given, 1, 6)
 local cuts = 0
 use_keys(given[7], given[8], given[9])
@@ -183,16 +184,20 @@ for _, line in ipairs(lines) do
   local first = call('ZRANGE', line, 0, 0, 'WITHSCORES')[2]
   hold(first and tonumber(first) > now and tonumber(first) or NEVER)
 end
-local pieces, n = { '', struct.pack('>BI4', 221, #taken) }, 2
-for i = 1, #taken do
+local count = #taken
+local pieces = { '', list_header(count) }
+for i = 1, count do
+  pieces[2 + i] = written[2 * i]
+end
+pieces[3 + count] = list_header(2 * count)
+for i = 1, count do
   if not values[i] then
     note_damage('value', taken[i])
     values[i] = NOTHING .. NOTHING
   end
-  pieces[n + 1], pieces[n + 2], pieces[n + 3], pieces[n + 4] = '\148', pack(taken[i]), written[2 * i], values[i]
-  n = n + 4
+  pieces[3 + count + i] = values[i]
 end
 local damaged = call('EXISTS', P .. 'damage', P .. 'mending') > 0
 pieces[1] = pack(bytes > MOST_BYTES or #headless > 0, damaged, lost, held_until < NEVER and held_until - now or -1, late,
-  bytes_left, cuts > 0, lack or nil, further)
-return answer_packed(10, pieces)
+  bytes_left, cuts > 0, lack or nil, further, taken)
+return answer_packed(12, pieces)

@@ -32,4 +32,4 @@ local function look()
 end
 
 local last = look()
-return answer_packed(4, { pack(lost, eras, last), struct.pack('>BI4', 221, found), concat(pieces) })
+return answer_packed(4, { pack(lost, eras, last), list_header(found), concat(pieces) })

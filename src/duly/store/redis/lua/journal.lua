@@ -4,7 +4,7 @@
 local id, skipped, limit = unpack(given)
 local pieces = { call('GET', P .. 'op:' .. id) or NOTHING }
 local records = call('LRANGE', P .. 'journal:' .. id, skipped, skipped + limit - 1)
-pieces[2] = struct.pack('>BI4', 221, #records)
+pieces[2] = list_header(#records)
 for i = 1, #records do
   pieces[i + 2] = '\150' .. records[i]
 end

@@ -11,7 +11,7 @@ local orders, actor, audit_id, replay_key, room, above = unpack(given, 1, 6)
 local PAYLOAD, OUTCOME, JOURNAL, EVERYTHING, DEAD_LETTER = 1, 2, 4, 7, 8
 local tally, taken, unfed = {}, {}, {}
 local tombstones, deleted, whole = {}, {}, {}
-local unlisted, of_owner = memo(empty), memo(lists_of)
+local unlisted, of_owner = groups(), memo(lists_of)
 local DISCARDED = P .. 'discarded'
 
 local function has(mask, part)

@@ -8,7 +8,7 @@ if cursor == 'done' then
   return answer(true)
 end
 local reached, names = unpack(call('SCAN', cursor, 'MATCH', P .. '[at][uo]*', 'COUNT', given[1]))
-local whole = memo(empty)
+local whole = groups()
 for _, name in ipairs(names) do
   local kind, id = string.match(sub(name, #P + 1), '^(%a+):([%x-]+)$')
   local it = (kind == 'tombstone' or kind == 'audit') and #id == ID_LENGTH and decode(call('GET', name))

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- needs: call indexes audit purged
 -- Deletes tombstones, each given with the time of its purge, and answers 1 for each that was there.
-local gone, deleted = memo(empty), {}
+local gone, deleted = groups(), {}
 for i, it in ipairs(given[1]) do
   gone[it[2]][it[1]], deleted[i] = true, call('DEL', P .. 'tombstone:' .. it[1])
 end

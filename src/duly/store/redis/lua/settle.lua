@@ -3,8 +3,8 @@
 -- Applies the settlements whose fence stands, and recognises repeats among the others.
 -- An outcome and its view are `outcome:ID`.
 local UNFINISHED = { accepted = true, retry_scheduled = true, running = true, waiting = true }
-local settlements, outcomes, admissions = given[1], {}, {}
-local ends = memo(empty) -- for each workflow that may go on, the arguments that add its new entries
+local settlements, outcomes, admissions = given_tuples(), {}, {}
+local ends = groups() -- for each workflow that may go on, the arguments that add its new entries
 
 for _, s in ipairs(encrypted and settlements or {}) do
   check_text(s[Settlement.outcome])

@@ -31,26 +31,8 @@ local function join_lane(lane, id)
   return last ~= nil or sub(lane, 1, 1) == '~'
 end
 
-local function admit_one(admission, values)
-  local id, key, inline = admission[Admission.id], admission[Admission.key], admission[Admission.inline]
-  local lane, reference = admission[Admission.lane] or '', admission[Admission.reference] or ''
-  local refused = refusal(key, reference)
-  if refused then
-    return refused
-  end
-  if key then
-    local expired = key_of(key[Key.digest])
-    if expired and expired[KEPT] and head_of(expired[FIRST]) then -- held, so it stays under another name
-      local name = 'held:' .. expired[FIRST]
-      edit(expired[FIRST])[Head.key] = name
-      replace_key(name, expired)
-    end
-    replace_key(key[Key.digest], { key[Key.fingerprint], id, key[Key.ttl] or false, false, false, false })
-  end
-  if reference ~= '' then
-    call('SET', P .. 'reference:' .. reference, id)
-  end
-  local value, view = admission[Admission.value], admission[Admission.value_view]
+local function first_head(admission, body, parked)
+  local key, inline = admission[Admission.key], admission[Admission.inline]
   local due = due_at(admission[Admission.delay], admission[Admission.at])
   local origin_id, options = admission[Admission.origin_id], admission[Admission.options]
   local lifetime = admission[Admission.expires_in]
@@ -60,8 +42,8 @@ local function admit_one(admission, values)
   if expires then
     due = max(min(due, expires), now)
   end
-  local started, body = inline and 1 or 0, pack(value, view)
-  local head = Head{
+  local started = inline and 1 or 0
+  return Head{
     type = admission[Admission.type],
     state = inline and 'running' or 'accepted',
     rank = admission[Admission.priority],
@@ -71,17 +53,17 @@ local function admit_one(admission, values)
     attempt = started,
     failures = 0,
     losses = 0,
-    parked = lane ~= '' and join_lane(lane, id),
+    parked = parked,
     error = '',
     ended_at = 0,
     purged = 0,
     held = false,
-    lane = lane,
-    reference = reference,
+    lane = admission[Admission.lane] or '',
+    reference = admission[Admission.reference] or '',
     key = key and key[Key.digest] or '',
     correlation_id = admission[Admission.correlation_id] or '',
     bytes = #body,
-    value_size = #(view or value or ''),
+    value_size = #(admission[Admission.value_view] or admission[Admission.value] or ''),
     outcome_size = 0,
     queue = admission[Admission.queue],
     priority = admission[Admission.priority],
@@ -102,14 +84,38 @@ local function admit_one(admission, values)
     saved = long and false,
     resolution = nil,
   }
+end
+
+local function admit_one(admission, values)
+  local id, key, inline = admission[Admission.id], admission[Admission.key], admission[Admission.inline]
+  local lane, reference = admission[Admission.lane] or '', admission[Admission.reference] or ''
+  local refused = refusal(key, reference)
+  if refused then
+    return refused
+  end
+  if key then
+    local expired = key_of(key[Key.digest])
+    if expired and expired[KEPT] and head_of(expired[FIRST]) then -- held, so it stays under another name
+      local name = 'held:' .. expired[FIRST]
+      edit(expired[FIRST])[Head.key] = name
+      replace_key(name, expired)
+    end
+    replace_key(key[Key.digest], { key[Key.fingerprint], id, key[Key.ttl] or false, false, false, false })
+  end
+  if reference ~= '' then
+    call('SET', P .. 'reference:' .. reference, id)
+  end
+  local body = pack(admission[Admission.value], admission[Admission.value_view])
+  local head = first_head(admission, body, lane ~= '' and join_lane(lane, id))
   create(id, head)
-  local cause = origin_id and head_of(head[Head.causation_id])
+  local cause = admission[Admission.origin_id] and head_of(head[Head.causation_id])
   if cause and has_failed(cause) and (cause[Head.resolution] or 'dismissed') == 'dismissed' then
     resolve(edit(head[Head.causation_id]), id)
   end
   -- A step's first record names its workflow, which must be told even if the head is lost.
+  local options = head[Head.options]
   local parent = options and string.find(options, '"step":', 1, true) and head[Head.causation_id]
-  record(id, head, 'operation.accepted', nil, not inline and due or nil, parent)
+  record(id, head, 'operation.accepted', nil, not inline and head[Head.due] or nil, parent)
   if inline then
     record(id, head, 'attempt.started', 1)
   end
@@ -119,7 +125,7 @@ local function admit_one(admission, values)
 end
 
 local function add_to_lists(admissions, new)
-  local lists = memo(empty)
+  local lists = groups()
   local function add(list, id)
     local arguments = lists[list]
     local count = #arguments

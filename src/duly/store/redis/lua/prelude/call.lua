@@ -33,8 +33,17 @@ local function memo(make)
   })
 end
 
-local function empty()
-  return {}
+-- A table whose entries begin as empty tables. These share a metatable, so one costs a fifth of a memo.
+local GROUPS = {
+  __index = function(made, key)
+    local group = {}
+    made[key] = group
+    return group
+  end,
+}
+
+local function groups()
+  return setmetatable({}, GROUPS)
 end
 
 local function digits(number)
@@ -45,9 +54,30 @@ local function answer(value)
   return { commits, pack(value) }
 end
 
--- Answers with a list of `count` items, spliced from texts that are MessagePack already.
+local function list_header(count)
+  return struct.pack('>BI4', 221, count)
+end
+
+-- Answers with a list of `count` items, from texts that are MessagePack already. The caller joins
+-- them, since Lua would hash each byte of the whole.
 local function answer_packed(count, pieces)
-  return { commits, struct.pack('>BI4', 221, count) .. concat(pieces) }
+  return { commits, list_header(count), pieces }
+end
+
+-- As `given[1]`, where that is the only argument and a list of tuples with 16 to 255 fields. Read field
+-- by field, a tuple's table is made at its size and not grown five times.
+local function given_tuples()
+  local packed, tuples = ARGV[2], {}
+  local function keep(offset, ...)
+    tuples[#tuples + 1] = { ... }
+    return offset
+  end
+  -- The header of a list has one byte, or from 16 items on three, of which the last is its length.
+  local offset = string.byte(packed, 2) == 220 and 4 or 2
+  while offset > 0 and offset < #packed do
+    offset = keep(cmsgpack.unpack_limit(packed, string.byte(packed, offset + 3), offset + 3))
+  end
+  return tuples
 end
 
 -- Runs a command that takes any number of arguments, after `key` if there is one.

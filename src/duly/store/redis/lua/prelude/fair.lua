@@ -10,7 +10,7 @@ end
 
 local FAIR, LINE, HOLDERS = by_rank('fair:'), by_rank('line:'), P .. 'holders:'
 local FAIR_COUNT = { [0] = 'f0', 'f1', 'f2', 'f3', 'f4' }
-local joining, quitting, lining_up, places_freed = memo(empty), memo(empty), memo(empty), memo(empty)
+local joining, quitting, lining_up, places_freed = groups(), groups(), groups(), groups()
 
 local function index_in_lane(id, head, step)
   local lane, name, rank, due = head[Head.fair_lane], head[Head.type], head[Head.rank], head[Head.due]

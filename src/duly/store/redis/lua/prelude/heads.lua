@@ -32,7 +32,7 @@ local function load_heads(ids)
   for i = 1, #ids do
     if heads[ids[i]] == nil then
       -- Without the list's three-byte header, the table is made at its size and not grown five times.
-      heads[ids[i]] = packed[i] and { decode(sub(packed[i], 4)) }
+      heads[ids[i]] = packed[i] and { select(2, cmsgpack.unpack_limit(packed[i], 255, 3)) }
     end
   end
 end

@@ -2,15 +2,14 @@
 -- ordered by time, a minute to a bucket, or by ID, the first 9 digits (4 seconds) to a bucket.
 -- No bucket that has a label is empty. Changes are gathered, and then written with a command per bucket.
 local ID_LABEL = 10 -- with the hyphen
-local MINUTE = memo(function(at)
-  return format('%010x', max(floor(at / 60000000), 0))
-end)
 
-local function buckets()
-  return memo(empty)
+local function minute_of(at)
+  return format('%010x', max(floor(at / 60000000), 0))
 end
 
-local arriving, leaving = memo(buckets), memo(buckets)
+local MINUTE = memo(minute_of)
+
+local arriving, leaving = memo(groups), memo(groups)
 
 local function labels_key(index)
   return P .. 'index:' .. index

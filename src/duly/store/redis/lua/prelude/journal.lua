@@ -3,8 +3,10 @@
 -- follow the clock, so that none is given out twice even by a Redis that has lost its last writes.
 local position = max(now, meta[4] + 1)
 local recorded, places = 0, {}
-local JOURNAL, PACKED = P .. 'journal:', memo(pack)
-PACKED[false] = NOTHING
+local JOURNAL = P .. 'journal:'
+local PACKED = memo(function(field)
+  return field and pack(field) or NOTHING
+end)
 -- As in store/feed.py.
 local SHORT_NAMES = { ['operation.accepted'] = 'new', ['attempt.started'] = 'run', ['operation.completed'] = 'ok' }
 
