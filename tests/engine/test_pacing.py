@@ -20,6 +20,7 @@ class Nodes:
 
     def __init__(self, count):
         self.now, self.claims, self.busy, self.dead = 1000.0, [], set(), set()
+        self.refills = []
         self._alarms, self._order = [], itertools.count()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(asyncio, "get_running_loop", lambda: self)
@@ -29,6 +30,8 @@ class Nodes:
         def look(hint):
             if Hint.DUE in hint and n not in self.dead:
                 self.claims.append((self.now, n))
+            if Hint.SOON in hint:
+                self.refills.append(self.now)
 
         node = Pacing(look, lambda: n in self.busy, self.hint)
         if count > 1:
@@ -104,6 +107,30 @@ def test_while_one_node_is_busy_none_waits_for_its_turn():
     nodes.busy.add(0)
     nodes.stream([0.016] * 100)
     assert [sum(n == node for _, n in nodes.claims) for node in range(4)] == [100] * 4
+
+
+def test_among_dense_timers_claims_go_by_the_beat_and_a_refill_waits_for_their_end():
+    nodes = Nodes(1)
+    began, [node] = nodes.now, nodes.all
+    node.note_timers([n / 500 for n in range(1, 51)] + [0.2])
+    for _ in range(5):
+        node.ask(Hint.SOON)
+        nodes.sleep(0.016)
+    nodes.sleep(1)
+    [refilled] = nodes.refills
+    assert 0.1 - BEAT - SLACK <= refilled - began <= 0.1 + SLACK
+    looks = [began, *(at for at, _ in nodes.claims), refilled]
+    assert all(b - a <= BEAT + SLACK for a, b in itertools.pairwise(looks))
+    assert looks == sorted(looks) and not nodes._alarms
+
+
+@pytest.mark.parametrize("waits", [[], [0.001] * 15, [n / 200 for n in range(1, 50)]])
+def test_few_or_sparse_timers_put_nothing_off(waits):
+    nodes = Nodes(1)
+    nodes.all[0].note_timers(waits)
+    nodes.all[0].ask(Hint.SOON)
+    nodes.sleep(1)
+    assert (nodes.refills, nodes.claims) == ([1000], [])
 
 
 async def test_hints_that_come_just_slower_than_the_first_gap_are_throttled_too(monkeypatch):

@@ -6,7 +6,7 @@ processes' hints are paced. The poll, a backlog and this process's own hints are
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from duly.store.port import Hint
@@ -16,6 +16,7 @@ from duly.timing.rate import Rate
 BEAT = 0.01
 TURN = 5 * BEAT
 _LASTS = 0.5  # how long a sign of a stream, or of a busy node, counts for
+_MANY, _WITHIN = 16, 0.05  # so many reasons to claim in so long are worth a wait for the beat
 _NOTHING = Hint(0)
 
 # Whether the turn with this number is this worker's.
@@ -40,10 +41,10 @@ class Pacing:
         self._is_busy = is_busy
         self._announce = announce
         self._loop = asyncio.get_running_loop()
-        self._reasons = Rate(16, 0.05)  # to claim; from here on, claims wait for a beat
+        self._reasons = Rate(_MANY, _WITHIN)
         self._hints = Rate(8, 0.25)  # from here on, nodes take turns
         self._owed = _NOTHING
-        self._stream_until = self._busy_until = -math.inf
+        self._stream_until = self._busy_until = self._dense_until = -math.inf
         self._alarm: asyncio.TimerHandle | None = None
 
     @property
@@ -59,6 +60,26 @@ class Pacing:
             self._look(Hint.SOON)  # in its turn, a node wakes for every timer
             self._await_beat()
 
+    def note_timers(self, waits: Sequence[float]) -> None:
+        """Take in how long it is until each of the next timers rings, in ascending order.
+
+        For as long as they are dense, claim at every beat. That also finds the timers that are set
+        meanwhile, so until then there is no need to ask the store for those.
+        """
+        dense = (
+            wait
+            for count, wait in enumerate(waits, 1)
+            if count >= _MANY and wait / count <= _WITHIN / _MANY
+        )
+        if lasts := max(dense, default=0):
+            self._dense_until = self._loop.time() + lasts
+            self._await_beat()
+
+    def puts_off_refills(self) -> bool:
+        """Whether `Hint.SOON` would have to wait now."""
+        now = self._loop.time()
+        return now < self._dense_until or self._waits_for_turn(now)
+
     def note_hint(self) -> None:
         """Count a hint from any process, so that all nodes see a stream begin together."""
         self._hints.note(now := self._loop.time())
@@ -70,7 +91,7 @@ class Pacing:
         now = self._loop.time()
         if Hint.BUSY in hint:
             self._busy_until = now + _LASTS
-        if self._waits_for_turn(now):
+        if self.puts_off_refills():
             later = hint & (Hint.DUE | Hint.SOON)
         else:
             later = hint & Hint.DUE if self._reasons.reached(now) else _NOTHING
@@ -104,8 +125,13 @@ class Pacing:
         if self.in_stream and self._busy_until < now + _LASTS / 2 and self._is_busy():
             self._busy_until = now + _LASTS
             self._announce(Hint.BUSY)
-        if self._owed and not self._waits_for_turn(now):
-            owed, self._owed = self._owed, _NOTHING
-            self._look(owed)
-        if self._owed or self.in_stream:
+        dense = now + BEAT < self._dense_until  # a refill has the last beat in which to answer
+        if not self._waits_for_turn(now):
+            if dense:
+                self._owed &= Hint.SOON
+                self._look(Hint.DUE)
+            elif self._owed:
+                owed, self._owed = self._owed, _NOTHING
+                self._look(owed)
+        if self._owed or dense or self.in_stream:
             self._await_beat()

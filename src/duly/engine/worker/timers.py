@@ -52,9 +52,13 @@ class Timers:
         self._wanted.set()
 
     def poll(self) -> None:
-        """Refill, and then claim, whoever's turn it is."""
-        self._polling = True
-        self.refill()
+        """Refill unless that can wait, and then claim, whoever's turn it is."""
+        if self._pacing.puts_off_refills():
+            self._pacing.ask(Hint.SOON)
+            self._wake()
+        else:
+            self._polling = True
+            self.refill()
 
     def share(self, share: Share, rota: Rota | None = None) -> None:
         """Rebuild the wheel with only some timers. What the worker may claim stays the same."""
@@ -84,15 +88,16 @@ class Timers:
         if not least <= self._offset <= most:
             self._offset = least
         self._pacing.offset = self._offset + time.monotonic() - asyncio.get_running_loop().time()
+        if len(_near_waits(upcoming, everything)) >= _STREAM:
+            self._pacing.note_stream()
+        share = everything if self._pacing.in_stream else self._share
+        self._pacing.note_timers(_near_waits(upcoming, share))
         # What fell due before the store looked is in no list, and may never have been loaded.
         if self._polling:
             self._polling = False
             self._wake()
         else:
             self._pacing.ask(Hint.DUE, 0)
-        if _is_stream(upcoming):
-            self._pacing.note_stream()
-        share = everything if self._pacing.in_stream else self._share
         self.wheel = Wheel(upcoming.now // 1000)
         for operation_id, due, name in upcoming.timers:
             if (lag := share(operation_id, name)) is not None:
@@ -113,6 +118,12 @@ class Timers:
             self._alarm = asyncio.get_running_loop().call_later((tick - now) / 1000, self._ring)
 
 
-def _is_stream(upcoming: Upcoming) -> bool:
+def _near_waits(upcoming: Upcoming, share: Share) -> list[float]:
+    """In seconds, how long it is until each of the next milliseconds that has a timer of `share`."""
     end = upcoming.now + _STREAM_SPAN * 1000
-    return len({due // 1000 for _, due, _ in upcoming.timers if due < end}) >= _STREAM
+    ticks = {
+        (due - upcoming.now) // 1000
+        for operation_id, due, name in upcoming.timers
+        if due < end and share(operation_id, name) is not None
+    }
+    return [tick / 1000 for tick in sorted(ticks)]
