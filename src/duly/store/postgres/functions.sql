@@ -287,11 +287,11 @@ BEGIN
     due_at := clock;
     RETURN NEXT;
     RETURN QUERY
-    SELECT soon.id::text, soon.due, name
-    FROM unnest(types) name, generate_series(0, 4) r (rank),
+    SELECT soon.id::text, soon.due, types[first.n]
+    FROM duly.firsts(types) first,
          LATERAL (
              SELECT p.id, p.due FROM duly.pending p
-             WHERE p.type = name AND p.rank = r.rank AND p.due > clock AND p.due <= clock + horizon
+             WHERE p.type = types[first.n] AND p.rank = first.rank AND p.due > clock AND p.due <= clock + horizon
                AND p.state <> 'running' AND NOT p.parked AND p.fair_lane IS NULL
              ORDER BY p.due LIMIT most
          ) soon

@@ -153,6 +153,9 @@ ALTER TABLE duly.meta ADD COLUMN oldest integer NOT NULL DEFAULT 2;
 ALTER TABLE duly.operations ADD COLUMN origin_id uuid, ADD COLUMN options text;
 ALTER TABLE duly.pending ADD COLUMN expires bigint;
 
+-- Each claim adds a second entry for its row. With room left for that, it splits no page.
+ALTER INDEX duly.pending_pkey SET (fillfactor = 45);
+
 -- The length of a large value, which claims go by.
 ALTER TABLE duly.pending ADD COLUMN bytes integer;
 UPDATE duly.pending p SET bytes = octet_length(o.value) + coalesce(octet_length(o.value_view), 0)
