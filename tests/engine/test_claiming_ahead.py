@@ -108,7 +108,9 @@ async def test_one_whose_lease_ran_out_while_it_waited_does_not_start_under_that
         session = await runtime_of(app).session()
         with monkeypatch.context() as frozen:  # the slots' clock alone, so no heartbeat notices
             thawed = time.monotonic() + 2 * session.lease
-            frozen.setattr(slots, "time", SimpleNamespace(monotonic=lambda: thawed))
+            frozen.setattr(
+                slots, "time", SimpleNamespace(monotonic=lambda: thawed, sleep=time.sleep)
+            )
             backlog.go.set()
             await until(backlog.one_went_back)
         await worker.drain()

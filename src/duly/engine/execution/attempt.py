@@ -41,6 +41,7 @@ from duly.store.port import Claim, Settlement
 log = logging.getLogger("duly.attempt")
 
 _WAIT_FOR_KEY = 30  # seconds
+_RETURNED = HandlerEnd.RETURNED  # looking a member up costs as much as a call
 
 
 class Owner:
@@ -378,7 +379,7 @@ class Attempt(Calling):
     async def _call_on_loop(self, value: object) -> None:
         try:
             self.outcome = await self._call(value)
-            self.handler_end = HandlerEnd.RETURNED
+            self.handler_end = _RETURNED
             if self.transaction:
                 await self.transaction.commit()
         except Exception:
@@ -393,19 +394,28 @@ class Attempt(Calling):
         if self.cancelled:  # while it waited for its thread
             return
         home_loop.set(self.session.loop)
-        with self._surrounded(self.owner.runtime.around_attempt):
-            try:
-                self.outcome = self._call(value)
-                self.handler_end = HandlerEnd.RETURNED
-                if self.transaction:
-                    run_sync(self.transaction.commit())
-            except Exception:
-                close_broken_connections(is_async=False)
-                raise
-            finally:
-                self.handler_end = self.handler_end or HandlerEnd.RAISED
-                if self.transaction:
-                    run_sync(self.transaction.close())
+        if around := self.owner.runtime.around_attempt:
+            with self._surrounded(around):
+                self._call_blocking(value)
+            return
+        try:
+            self._call_blocking(value)
+        except BaseException as error:
+            self._error = error
+
+    def _call_blocking(self, value: object) -> None:
+        try:
+            self.outcome = self._call(value)
+            self.handler_end = _RETURNED
+            if self.transaction:
+                run_sync(self.transaction.commit())
+        except Exception:
+            close_broken_connections(is_async=False)
+            raise
+        finally:
+            self.handler_end = self.handler_end or HandlerEnd.RAISED
+            if self.transaction:
+                run_sync(self.transaction.close())
 
     def _left(self, error: BaseException) -> Settlement | None:
         """Leave the operation to a worker with the key, unless a user's handler has begun its work."""

@@ -11,6 +11,7 @@ from duly.store.port import Claim
 MOST_BYTES = 64 * 2**20
 # On its way from the store, a claim's answer is in memory several times.
 _PER_CLAIM = 16 * 2**20
+_SURELY_SMALL = LARGE // 8  # characters, each of which takes four bytes at most
 STALL = 1.0  # seconds
 
 
@@ -31,10 +32,9 @@ class Load:
     def add(self, claims: Sequence[Claim]) -> None:
         """Count what a claim has taken."""
         for claim in claims:
-            if (
-                claim.value
-                and (size := getsizeof(claim.value) + getsizeof(claim.value_view)) > LARGE
-            ):
+            if not claim.value or (len(claim.value) < _SURELY_SMALL and not claim.value_view):
+                continue
+            if (size := getsizeof(claim.value) + getsizeof(claim.value_view)) > LARGE:
                 self.held[claim.id, claim.fence] = size
                 self.types[claim.type] += 1
                 self._bytes += size

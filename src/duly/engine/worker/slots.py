@@ -11,12 +11,13 @@ from duly.engine.execution.attempt import Attempt
 from duly.engine.support import moves
 from duly.engine.support.garbage import in_bulk
 
-STARTS_PER_PASS = 50
+STARTS_PER_PASS = 25
 QUICK = 0.05  # seconds
-QUICK_IN_A_ROW = 500  # attempts, before any is claimed ahead
+QUICK_IN_A_ROW = 200  # attempts, before any is claimed ahead
 MOST_AHEAD = 1000
 _AHEAD_PER_SLOT = 10
 _OBJECTS = 20_000  # between two collections of garbage, under a backlog of quick attempts
+_INSTANT = 1e-6  # seconds
 # An attempt waits for a slot for so many looks. A process that stalls for long misses only one.
 _LOOKS, _LOOK_SECONDS = 10, 0.05
 
@@ -28,10 +29,11 @@ class Slots:
     claims ahead as many as have just ended. If they turn slow, it hands those back for other workers.
     """
 
-    def __init__(self, count: int, *, claims_ahead: bool) -> None:
+    def __init__(self, count: int, *, claims_ahead: bool, store_is_here: bool) -> None:
         self.count = count
         self.free = count  # below 0 by as many as were claimed ahead
         self.ahead = 0  # how many may be
+        self._store_is_here = store_is_here
         self._running = 0
         self._waiting: deque[Attempt] = deque()
         self._in_a_row = 0
@@ -104,6 +106,9 @@ class Slots:
 
     def _start_waiting(self) -> None:
         """After a freeze, another worker may hold those whose leases ran out while they waited."""
+        if self._store_is_here and self._in_bulk:
+            # SQLite's thread needs the GIL between statements, and would wait 5 ms for it each time.
+            time.sleep(_INSTANT)
         now, waiting = time.monotonic(), self._waiting
         while waiting and now - waiting[0].renewed_at >= waiting[0].session.lease:
             attempt = waiting.popleft()

@@ -8,7 +8,7 @@ from duly.store.capacity import large_size
 from duly.store.feed import stored_name
 from duly.store.port import Admission, Key, Refusal, refusal_of
 from duly.store.sql.script import Script
-from duly.store.sqlite.dialect import clock, due_at, gather, run, run_batch
+from duly.store.sqlite.dialect import due_at, gather, run, run_batch
 from duly.store.sqlite.fair_lanes import lining_up
 from duly.store.unchecked import UNCHECKED
 
@@ -24,8 +24,8 @@ _KEY = (*Key._fields, "operation_id")
 
 def admitting(admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
     """Store the admissions that no earlier operation, key or reference stands in the way of."""
-    now = yield from clock()
-    stored = set((yield from gather("existing", [a.id for a in admissions])))
+    now, existing = yield from gather("clock and existing", [a.id for a in admissions])
+    stored = set(existing)
     digests = [a.key.digest for a in admissions if a.key]
     keys = (yield from gather("live keys", digests, now)) if digests else {}
     names = [a.reference for a in admissions if a.reference]

@@ -12,7 +12,7 @@ from duly.store.sqlite.fair_lanes import end_of_line, lining_up, passing
 from duly.store.sqlite.gates import Candidate, Gates
 
 # Claims are read this many at a time, which keeps the largest values within SQLite's 1 GB text.
-_CLAIMS_PER_READ = 200
+_LARGE_PER_READ, _SMALL_PER_READ = 200, 2000
 
 
 def claiming(
@@ -64,8 +64,9 @@ def claiming(
         for *_, due, _ in (yield from gather("first lanes", list(types))):
             gates.hold(due if due > end_of_line(now) else NEVER)
     ids, claims.cut, claims.lack = seized + started, gates.cut, gates.lack
-    for at in range(0, len(ids), _CLAIMS_PER_READ):
-        rows = yield from gather("claims", ids[at : at + _CLAIMS_PER_READ], len(seized) - at)
+    step = _LARGE_PER_READ if any_large else _SMALL_PER_READ
+    for at in range(0, len(ids), step):
+        rows = yield from gather("claims", ids[at : at + step], len(seized) - at)
         claims += map(Claim._make, rows)
     if gates.next_at < NEVER:
         claims.held_for = gates.next_at - now

@@ -15,8 +15,7 @@ from duly.store.sql.script import Rows, Script, Statement, load
 SQL = load("duly.store.sqlite", "statements.sql") | load("duly.store.sqlite", "gates.sql")
 # The clock rounds down to a millisecond, so a wait counts from the next one and is never short.
 CLOCK_STEP = 1000
-_MOST_ROWS = 256
-_ROW_STEP = 16
+_MOST_ROWS = 512
 
 
 class Batch(tuple[Sequence[Any], ...]):
@@ -51,7 +50,7 @@ def _execute_rows(cursor: Any, sql: str, given: list[Any], rows: Rows) -> None:
     count, first = len(rows), rows[0]
     columns = list(zip(*rows, strict=True))
     varying = (0, *(i for i in _columns_read(sql) if columns[i].count(first[i]) < count))
-    padding = -count % _ROW_STEP if count > 1 else 0  # few sizes, so that statements stay cached
+    padding = 2 ** (count - 1).bit_length() - count  # few sizes, since each has to be compiled
     sql, order = translate(sql, len(given), varying, count + padding)
     parameters = list(chain.from_iterable(zip(*(columns[i] for i in varying), strict=True)))
     parameters += [0] * (padding * len(varying))

@@ -13,6 +13,7 @@ The offsets are those in https://sqlite.org/walformat.html.
 import contextlib
 import ctypes
 import fcntl
+import functools
 import os
 import secrets
 import sys
@@ -25,7 +26,8 @@ from duly.model.errors import StoreError
 _IN_USE = (0x40000002, 510)  # of the database: whoever can lock these alone deletes the log
 _INDEX_IN_USE = (128, 1)  # of the -shm file: whoever can lock this alone empties that file
 _WRITING = (120, 1)  # of the -shm file
-_HEADER_BYTES = 48  # of the -shm file, which every commit changes
+_Header = ctypes.c_char * 48  # of the -shm file, which every commit changes
+_HEADER_SPAN = ctypes.c_size_t(ctypes.sizeof(_Header)), ctypes.c_int64(0)
 _OFD_GETLK, _OFD_SETLK = 36, 37
 _LINUX = sys.platform == "linux"
 
@@ -159,8 +161,8 @@ class FileLocks:
         return bool(found.kind == kind and found.pid == os.getpid())
 
     def _header(self) -> bytes:
-        header = ctypes.create_string_buffer(_HEADER_BYTES)
-        _pread(self._index, header, ctypes.c_size_t(_HEADER_BYTES), ctypes.c_int64(0))
+        header = _Header()
+        _pread(self._index, header, *_HEADER_SPAN)
         return header.raw
 
     def _index_is_current(self) -> bool:
@@ -189,8 +191,15 @@ class FileLocks:
         )
 
 
+@functools.lru_cache(maxsize=16)  # each commit asks for the same few
+def _lock(kind: int, span: tuple[int, int]) -> _Lock:
+    return _Lock(kind, os.SEEK_SET, *span)
+
+
 def _control(descriptor: int, command: int, kind: int, span: tuple[int, int]) -> _Lock:
-    lock = _Lock(kind, os.SEEK_SET, *span)
+    lock = _lock(kind, span)
+    if command == _OFD_GETLK:  # which writes its answer there
+        lock = _Lock.from_buffer_copy(lock)
     if _fcntl(descriptor, command, ctypes.byref(lock)) < 0:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))

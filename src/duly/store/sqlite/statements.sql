@@ -6,8 +6,9 @@
 -- name: has schema
 SELECT 1 FROM sqlite_master WHERE name = 'duly_meta'
 
--- name: existing
-SELECT json_group_array(o.id) FROM json_each($1) j CROSS JOIN duly_operations o ON o.id = j.value
+-- name: clock and existing
+SELECT json_array((SELECT now FROM duly.clock), json_group_array(o.id))
+FROM json_each($1) j CROSS JOIN duly_operations o ON o.id = j.value
 
 -- name: live keys
 SELECT json_group_object(k.digest, json_array(k.fingerprint, k.operation_id))
