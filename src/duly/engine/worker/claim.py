@@ -18,7 +18,7 @@ from duly.engine.support.batcher import let_gather
 from duly.engine.support.moves import dumps
 from duly.engine.worker.intake import Intake
 from duly.engine.worker.load import Load
-from duly.engine.worker.slots import Slots
+from duly.engine.worker.slots import STARTS_PER_PASS, Slots
 from duly.engine.worker.unreadable import Unreadable
 from duly.engine.workflow.cache import Cache
 from duly.engine.workflow.resume import Resume
@@ -34,7 +34,6 @@ log = logging.getLogger("duly.worker")
 
 MAX_CLAIM = 1000
 _LEAST_HALF = 100
-_ENOUGH = 50  # operations, to be worth a commit
 _PAUSE_AFTER_ERROR = 0.25
 _LEAST_WAIT_IN_LACK = SECOND // 4
 _RENEWALS = 1.5  # intervals, in which every living worker renews its leases
@@ -82,7 +81,7 @@ class Claimer(Owner):
         self._slots = Slots(slots, claims_ahead=plain, store_is_here=not session.store.remote)
         # Under a backlog, handlers that wait on I/O end one by one, and a commit for each few
         # would cost more than they do.
-        self._least = min(slots // 3, _ENOUGH)
+        self._least = min(slots // 3, STARTS_PER_PASS)
         self._wake = asyncio.Event()
         self._claiming = asyncio.Lock()
         self._workflows = [name for name, spec in operations.items() if spec.signals is not None]
@@ -207,7 +206,8 @@ class Claimer(Owner):
             log.warning("the store is back")
         self._behind, self._cut = len(claims) == room, claims.cut
         self._slots.plan(self._behind and not self._stopping)
-        self.session.settlements.least = self._least if self._behind else 0
+        least = self._least + self._slots.ahead // 3
+        self.session.settlements.least = least if self._behind and not self._stopping else 0
         if claims.lack is not None:
             self._unreadable.note(claims.lack)
             if (

@@ -11,7 +11,7 @@ from duly.engine.execution.attempt import Attempt
 from duly.engine.support import moves
 from duly.engine.support.garbage import in_bulk
 
-STARTS_PER_PASS = 25
+STARTS_PER_PASS = 50
 QUICK = 0.05  # seconds
 QUICK_IN_A_ROW = 200  # attempts, before any is claimed ahead
 MOST_AHEAD = 1000
