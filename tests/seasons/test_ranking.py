@@ -13,6 +13,7 @@ import duly
 from duly.engine.app import runtime_of
 from duly.model.errors import Forbidden, InvalidValue, NotFound
 from duly.seasons import Rules, SeasonRefused
+from duly.seasons.events import tally
 from duly.seasons.ranking import cutoffs, sealing, stored_standings
 from duly.store.sql.script import fetch
 from tests.support.sizes import size
@@ -330,3 +331,16 @@ async def test_a_season_created_after_its_close_seals_only_by_command(app, seaso
     assert (await seasons.seal("s")).ranked == 1
     with pytest.raises(SeasonRefused, match="no event counts"):
         await seasons.seal("empty")
+
+
+@pytest.mark.parametrize(("through", "ends"), [(1, [1]), (4000, [4000]), (4001, [4000, 4001])])
+async def test_no_page_is_read_past_the_last(through, ends):
+    """Its read would be cancelled, which costs a connection to PostgreSQL."""
+    asked = []
+
+    class Store:
+        async def select_many(self, sql, width, season, after, end):
+            asked.append(end)
+            return end
+
+    assert [page async for page in tally.pages(Store(), 1, through)] == asked == ends

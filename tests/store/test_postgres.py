@@ -11,6 +11,7 @@ import pytest
 import duly
 from duly.store import open_store
 from duly.store.postgres.address import Address
+from duly.store.sql.script import Statement
 from tests.failures import troubled
 from tests.store.driver import admit, events, settle, start
 from tests.support.backends import PostgresBackend
@@ -225,3 +226,15 @@ async def test_a_read_only_server_fails_the_check_for_writes(backend):
             await store.check_writable()
     finally:
         await store.close()
+
+
+async def test_a_script_that_refuses_is_rolled_back_and_keeps_its_connection(store):
+    def refusing():
+        yield Statement("UPDATE duly.meta SET oldest = oldest - 1")
+        raise LookupError("refused")
+
+    asking = "SELECT pg_backend_pid(), oldest FROM duly.meta"
+    before = await store.select(asking)
+    with pytest.raises(LookupError, match="refused"):
+        await store.transact(refusing())
+    assert await store.select(asking) == before

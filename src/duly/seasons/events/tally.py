@@ -119,12 +119,13 @@ async def _of_all(store: SqlStore, season: int, through: int) -> AsyncIterator[R
 
     ahead = read(0)
     try:
-        for after in range(_PAGE, through + _PAGE, _PAGE):
+        for after in range(_PAGE, through, _PAGE):
             page, ahead = await ahead, read(after)
             await asyncio.sleep(0)  # so that the store reads on while this page is worked on
             yield page
+        yield await ahead
     finally:
-        ahead.cancel()
+        ahead.cancel()  # only if the caller stops early, since it costs a connection
 
 
 async def tally(

@@ -108,15 +108,24 @@ class PostgresStore(SqlStore):
     async def _transact(self, begin: str, script: Script[T]) -> T:
         begun = False
 
-        async def work(connection: Connection) -> T:
+        async def work(connection: Connection) -> tuple[T] | Exception:
             nonlocal begun
             await connection.execute(self.translate(begin))
             begun = True  # a script cannot be started twice
-            result = await self._drive(script, connection)
+            try:
+                result = await self._drive(script, connection)
+            except DRIVER_ERRORS:
+                raise
+            except Exception as refusal:  # the script's own, so the connection is worth keeping
+                await connection.execute("ROLLBACK")
+                return refusal
             await connection.execute("COMMIT")
-            return result
+            return (result,)
 
-        return await self._call(work, lambda: not begun)
+        ended = await self._call(work, lambda: not begun)
+        if isinstance(ended, Exception):
+            raise ended
+        return ended[0]
 
     async def select(self, sql: str, *parameters: Any) -> Rows:
         sql = self.translate(sql)
