@@ -29,6 +29,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts a background job deaf to Ctrl-C, which the processes of tests would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+_ABOUT_THE_FILE = ("test_app.", "test_file_modes.", "test_sqlite")
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +73,17 @@ def backend(request):
 
 
 @pytest.fixture
-def sqlite_backend(tmp_path):
-    return BACKENDS["sqlite"](tmp_path)
+def sqlite_backend(request, tmp_path):
+    """Its store exists already for a quick test that only needs something to work on."""
+    backend = BACKENDS["sqlite"](tmp_path)
+    if (
+        request.node.get_closest_marker("quick")
+        and {"app", "store"} & set(request.fixturenames)
+        and not _needs_no_store(request)
+        and not request.path.name.startswith(_ABOUT_THE_FILE)
+    ):
+        backend.copy_empty_store(seasons="seasons" in request.fixturenames)
+    return backend
 
 
 def _installed(find, *arguments):
@@ -106,7 +116,7 @@ def postgres_binaries():
 @pytest.fixture(scope="session")
 def postgres_server(postgres_binaries):
     """Shared by many tests. One that restarts a server makes its own."""
-    with PostgresServer() as server:
+    with PostgresServer(shared_buffers="32MB") as server:
         yield server
 
 
@@ -131,7 +141,7 @@ def postgres_backend(request, postgres_dsn, postgres_schemas, monkeypatch):
     else:
         # This server has no TLS, and each connection would prepare for it and ask.
         monkeypatch.setenv("PGSSLMODE", "disable")
-        with postgres_schemas.lend() as backend:
+        with postgres_schemas.lend(seasons="seasons" in request.fixturenames) as backend:
             yield backend
 
 

@@ -252,6 +252,7 @@ async def test_each_call_needs_its_role_and_no_tenant(sharded):
     assert sorted(actions) == ["season.create", "season.flag", "season.rules", "season.void"]
 
 
+@pytest.mark.no_store
 async def test_a_season_is_made_once_and_reports_make_nothing(seasons):
     assert await seasons.list() == []
     with pytest.raises(duly.NotFound, match="no season 's'"):

@@ -300,6 +300,7 @@ async def test_verify_names_what_was_tampered_with(seasons, play, travel, sql):
         assert (await seasons.verify("s")).differences == []
 
 
+@pytest.mark.no_store
 async def test_the_chore_makes_no_tables_warns_once_and_seals_when_it_can(
     app, seasons, play, travel, caplog
 ):

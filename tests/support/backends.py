@@ -1,20 +1,53 @@
 """What a test needs from a store beyond the port: a fresh one, its clock, and its outages."""
 
+import asyncio
+import functools
 import secrets
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psycopg
 import redis
 
+from duly.seasons.context import MIGRATIONS as SEASON_TABLES
 from duly.store import open_store
+from duly.store.sql.migrations import prepare
+
+
+def make_store(url, *, seasons):
+    """Make a store as Duly does, with or without the tables of seasons."""
+
+    async def make():
+        store = await open_store(url)
+        if seasons:
+            await prepare(store, SEASON_TABLES, create=True)
+        await store.close()
+
+    with ThreadPoolExecutor(1) as thread:  # which leaves this thread's event loop alone
+        thread.submit(asyncio.run, make()).result()
+
+
+@functools.cache
+def _empty_file(seasons):
+    with TemporaryDirectory() as folder:
+        backend = SqliteBackend(Path(folder))
+        make_store(backend.url, seasons=seasons)
+        return backend.path.read_bytes()
 
 
 class SqliteBackend:
     def __init__(self, folder):
         self.path = folder / "duly.db"
         self.url = f"sqlite:///{self.path}"
+
+    def copy_empty_store(self, *, seasons):
+        """Copying one costs far less than making it."""
+        self.path.touch(0o600)
+        self.path.write_bytes(_empty_file(seasons))
 
     async def advance(self, seconds):
         """Move the store's clock, for every process that uses it."""

@@ -151,6 +151,7 @@ if __name__ == "__main__":
         warm_up()
     shared.update(sys.modules)
     gc.freeze()
+    gc.set_threshold(20_000)  # as `duly serve` does
     this = sys.modules["__main__"]  # stays alive when `run` replaces it
     with contextlib.closing(socket.socket(fileno=int(sys.argv[1]))) as requests:
         asked = serve(requests)

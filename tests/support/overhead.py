@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 from _pytest.assertion import rewrite
 
-from tests.support.postgres import Daemon
+from tests.support.postgres import Daemon, PostgresServer
 
 _MEMORY = Path("/dev/shm")
 _ROOM = 6 * 2**30
+# Each connection to PostgreSQL is a process, whose heap would grow and shrink in small steps.
+_ROOMY_HEAP = "glibc.malloc.top_pad=4194304:glibc.malloc.trim_threshold=67108864"
 _ROOT = Path(__file__).parents[2]
 
 
@@ -32,6 +34,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
+    PostgresServer.variables = {"GLIBC_TUNABLES": _ROOMY_HEAP}
     if _memory_serves() and not config.option.on_disk:
         Daemon.parent = _MEMORY
         if not config.option.basetemp:

@@ -64,6 +64,7 @@ class Daemon(contextlib.AbstractContextManager):
     process = None
     # A short path, since a socket's may not be longer than about 100 bytes.
     parent = "/tmp"
+    variables = ()  # of its environment, beside this process's
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="duly-server-", dir=self.parent))
@@ -124,7 +125,8 @@ class Daemon(contextlib.AbstractContextManager):
     def start(self):
         """Return once it takes connections."""
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, **self._how)
+            how = self._how | {"env": os.environ | dict(self.variables)}
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, **how)
         deadline = time.monotonic() + PATIENCE
         while not self.ready():
             if self.process.poll() is not None or time.monotonic() > deadline:

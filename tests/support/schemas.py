@@ -9,9 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psycopg
 
-from duly.store.postgres.address import Address
-from duly.store.postgres.schema import script
-from tests.support.backends import PostgresBackend
+from tests.support.backends import PostgresBackend, make_store
 
 _MOST_BYTES = 2**20  # of deleted rows, which scans would have to pass
 _TABLES = "SELECT relname FROM pg_class WHERE relnamespace = %s::regnamespace AND relkind = 'r'"
@@ -46,7 +44,7 @@ class Schemas(AbstractContextManager):
     def __init__(self, dsn):
         self.dsn = dsn
         self._connection = None
-        self._spare = None
+        self._spares = {}
 
     def __exit__(self, *_):
         if self._connection:
@@ -65,14 +63,14 @@ class Schemas(AbstractContextManager):
         return self._connection
 
     @contextmanager
-    def lend(self):
-        """Yield a backend whose store exists, and is empty."""
-        template, self._spare = self._spare or _Template(self), None
+    def lend(self, *, seasons):
+        """Yield a backend whose store exists, and is empty. It may have the tables of seasons."""
+        template = self._spares.pop(seasons, None) or _Template(self, seasons)
         backend = _Lent(self, template.schema)
         [(since,)] = backend.sql("SELECT now()")
         yield backend
         if self._is_deserted(since) and template.restore(backend):
-            self._spare = template
+            self._spares[seasons] = template
         else:
             backend.drop()
 
@@ -102,10 +100,11 @@ class _Lent(PostgresBackend):
 class _Template:
     """Makes a store, and remembers how it was."""
 
-    def __init__(self, schemas):
+    def __init__(self, schemas, seasons):
         backend = _Lent(schemas)
         self.schema = backend.schema
-        backend.sql(script(Address.parse(backend.url.partition("://")[2]), 0))
+        make_store(backend.url, seasons=seasons)
+        [(self._size,)] = backend.sql(_SIZE, self.schema)
         self._shape = backend.sql(_SHAPE, self.schema)
         self._tables = {name for (name,) in backend.sql(_TABLES, self.schema)}
         steps = [_REWIND]
@@ -127,6 +126,6 @@ class _Template:
             if backend.sql(_SHAPE, self.schema) != self._shape:
                 return False
             backend.sql(f"SET lock_timeout = '1s'; {self._emptying}")
-            return backend.sql(_SIZE, self.schema)[0][0] < _MOST_BYTES
+            return backend.sql(_SIZE, self.schema)[0][0] < self._size + _MOST_BYTES
         except psycopg.Error:
             return False
