@@ -172,6 +172,7 @@ async def test_a_season_that_was_paid_to_the_wallet_gains_no_provider(app, seaso
     assert await gems(seasons) == [0, 100]
 
 
+@pytest.mark.no_store
 async def test_the_first_schema_keeps_its_hooks_through_the_migration(app, seasons, tmp_path):
     first = {name: steps[:1] for name, steps in MIGRATIONS.items()}
     await prepare((await runtime_of(app).store()), first, create=True)

@@ -8,8 +8,11 @@ real signals, streams and exit codes. A new interpreter starts all the same:
 - for an interpreter option, or a variable that Python reads as it starts, such as PYTHONHASHSEED;
 - for `-c` with code that mentions `sys.modules`, and for a tool such as pytest or pip;
 - for a program that another process of the test starts, unless the test takes `warm_shell`.
+
+The workers of xdist are forks too, of a server that has imported what the tests need.
 """
 
+import contextlib
 import ctypes
 import functools
 import inspect
@@ -34,6 +37,14 @@ _TOOLS = ("pytest", "pip", "venv", "mypy")
 _PR_SET_CHILD_SUBREAPER = 36
 _DULY = str(Path(sys.executable).with_name("duly"))
 _start_cold = subprocess.Popen._execute_child
+_CALL = inspect.signature(_start_cold)
+# What each of xdist's workers would import as it collects the tests.
+_FOR_WORKERS = (
+    *fork_server.PRELOADED,
+    *("pytest", "hypothesis.stateful", "psycopg", "sqlalchemy.orm", "sqlalchemy.ext.asyncio"),
+    *("fastapi", "aiohttp.web", "openpyxl", "playwright.async_api", "aiokafka", "jsonschema"),
+    *("openapi_spec_validator", "opentelemetry.sdk.trace", "django.db.models"),
+)
 
 
 def _read_at_start(environment):
@@ -56,7 +67,7 @@ class Forks:
         self._lock = threading.Lock()
 
     @functools.cached_property
-    def _channel(self):
+    def channel(self):
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._server = subprocess.Popen(
@@ -88,10 +99,10 @@ class Forks:
         with self._lock:
             prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # only meanwhile, to adopt no other orphan
             try:
-                socket.send_fds(self._channel, [message], streams)
-                return int(self._channel.recv(20))
+                socket.send_fds(self.channel, [message], streams)
+                return int(self.channel.recv(20))
             except BaseException:
-                vars(self).pop("_channel", None)  # a late answer must not reach the next request
+                vars(self).pop("channel", None)  # a late answer must not reach the next request
                 raise
             finally:
                 prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
@@ -109,6 +120,8 @@ class Forks:
         program, *arguments = map(os.fsdecode, call["args"])
         if program == "duly":
             program = shutil.which(program, path=environment.get("PATH"))
+        if arguments[:2] == ["-u", "-c"] and self._preloaded is _FOR_WORKERS:
+            del arguments[0]  # a worker flushes what it sends
         match [program, *arguments]:
             case [sys.executable, "-m", module, *_] if module not in _TOOLS:
                 first = cwd
@@ -131,7 +144,7 @@ class Forks:
         }
 
 
-_FORKS = pytest.StashKey[Forks]()
+_FORKS, _WORKERS = pytest.StashKey[Forks](), pytest.StashKey[Forks]()
 _OTHER_COPIES = {}  # their servers, by the PYTHONPATH that asks for each
 
 
@@ -150,19 +163,49 @@ def pytest_configure(config):
     config.stash[_FORKS] = Forks()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
+@contextlib.contextmanager
+def _forking(choose):
+    """Within the block, `subprocess` first asks the server that `choose` picks for the call."""
+
     def execute_child(process, *arguments):
-        call = inspect.signature(_start_cold).bind(process, *arguments).arguments
-        path = (call["env"] or os.environ).get("PYTHONPATH")
-        if not (pid := _OTHER_COPIES.get(path, item.config.stash[_FORKS]).start(call)):
+        call = _CALL.bind(process, *arguments).arguments
+        if not (pid := choose(call).start(call)):
             return _start_cold(process, *arguments)
         process.pid, process._child_created = pid, True
         pipes = ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
         return process._close_pipe_fds(*(call[name] for name in pipes))
 
-    cold = item.get_closest_marker("cold_start") or item.config.option.cold_start
     with pytest.MonkeyPatch.context() as patch:
-        if sys.platform == "linux" and not cold:
-            patch.setattr(subprocess.Popen, "_execute_child", execute_child)
+        patch.setattr(subprocess.Popen, "_execute_child", execute_child)
+        yield
+
+
+def _may_fork(options):
+    return sys.platform == "linux" and not options.cold_start
+
+
+def pytest_load_initial_conftests(early_config):
+    """The server of xdist's workers imports beside this process."""
+    options = early_config.known_args_namespace
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    if getattr(options, "numprocesses", 0) and _may_fork(options) and not is_worker:
+        forks = early_config.stash[_WORKERS] = Forks(_FOR_WORKERS)
+        early_config.add_cleanup(forks.channel.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_sessionstart(session):
+    forks = session.config.stash.get(_WORKERS, None)
+    with _forking(lambda _: forks) if forks else contextlib.nullcontext():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    def choose(call):
+        path = (call["env"] or os.environ).get("PYTHONPATH")
+        return _OTHER_COPIES.get(path, item.config.stash[_FORKS])
+
+    warm = _may_fork(item.config.option) and not item.get_closest_marker("cold_start")
+    with _forking(choose) if warm else contextlib.nullcontext():
         return (yield)

@@ -110,6 +110,7 @@ async def test_djangos_connection_is_refused_in_async_code(app, notes):
 
 
 @only("sqlite")
+@pytest.mark.no_store
 async def test_a_store_without_tables_says_to_migrate_first(app, backend, monkeypatch):
     monkeypatch.setattr(sqlite_connection, "BUSY_SECONDS", 0.05)
     with contextlib.closing(sqlite3.connect(backend.path)) as db:
