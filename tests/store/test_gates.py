@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from duly.model.states import State
 from duly.model.time import NEVER
 from duly.store.controls import PASSES, RECHECK, Control, Gate, queue_scope
@@ -54,6 +56,22 @@ async def test_priority_comes_before_turns_and_fair_types_take_turns(store):
     assert ids(await claim(store, 1, ["job", "other"])) == urgent
     types = [(await claim(store, 1, ["job", "other"]))[0].type for _ in range(4)]
     assert Counter(types) == {"job": 2, "other": 2}
+
+
+@pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+async def test_fair_types_take_turns_within_one_tick_of_the_clock(store, monkeypatch):
+    await admit(store, 5, fair_lane="a")
+    await admit(store, 5, type="other", fair_lane="b")
+    now = await store.now()
+    ticks = iter([now + 1000, *[now + 2000] * 3])
+
+    def clock():
+        yield from ()
+        return next(ticks)
+
+    monkeypatch.setattr("duly.store.sqlite.claim.clock", clock)
+    types = [(await claim(store, 1, ["job", "other"]))[0].type for _ in range(4)]
+    assert types == ["job", "other"] * 2
 
 
 async def test_a_key_at_its_limit_lets_others_run_and_a_retry_frees_its_place(store, connect):

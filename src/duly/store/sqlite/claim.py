@@ -55,7 +55,7 @@ def claiming(
             for (key_id,) in (yield run("key of first", name, rank)):
                 gates.lacks(key_id, name)
         if fair or any_control or any_large or it.running or it.burst or it.shared:
-            yield from _through_gates(it, rank, room, fair, gates, take)
+            yield from _through_gates(it, rank, room, fair, gates, take, list(types))
         else:
             yield from take((yield from gather("due", name, rank, now, room, *gates.readable)))
     if any_fair:
@@ -91,12 +91,13 @@ def _through_gates(
     fair: bool,
     gates: Gates,
     take: Callable[[list[str]], Script[None]],
+    types: list[str],
 ) -> Script[None]:
     for _ in range(PASSES):
         if (wanted := (yield from gates.room(served, room))) <= 0:
             return
         if fair:
-            taken, more = yield from passing(served, rank, wanted, gates)
+            taken, more = yield from passing(served, rank, wanted, gates, types)
         else:
             rows = yield from gather(
                 "candidates", served.type, rank, gates.now, wanted, *gates.readable

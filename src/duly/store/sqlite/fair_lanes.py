@@ -26,7 +26,7 @@ def rechecking(lanes: Sequence[str], now: int) -> Script[None]:
 
 
 def passing(
-    served: Served, rank: int, wanted: int, gates: Gates
+    served: Served, rank: int, wanted: int, gates: Gates, types: list[str]
 ) -> Script[tuple[list[Candidate], bool]]:
     """Choose from the first lanes in turn, and move those. Say also whether another pass may help."""
     now, name = gates.now, served.type
@@ -59,7 +59,7 @@ def passing(
         taken[place] += 1
         started[place] += not row[3]
     passed_over = {place for turn, place, _ in offered[count:] if not turn}
-    [(last,)] = yield run("last in line", name, rank, end_of_line(now))
+    [(last,)] = yield run("last in line", types, rank, end_of_line(now))
     first_spot, served_last = max((last or 0) + 1, now), offered[count - 1][1] if count else -1
     moved, paces, dropped = [], [], []
     for place, (lane, opens_at, _, _, spacing, places) in enumerate(lanes):

@@ -86,7 +86,9 @@ SELECT json_group_array(json_array(id, due, cost, coalesce(expires <= $3, 0), by
 )
 
 -- name: last in line
-SELECT max(due) FROM duly_fair_lanes WHERE type = $1 AND rank = $2 AND due <= $3
+-- Of any of these types, so that they take turns within one tick of the clock too.
+SELECT max((SELECT max(due) FROM duly_fair_lanes WHERE type = j.value AND rank = $2 AND due <= $3))
+FROM json_each($1) j
 
 -- name: move lanes
 UPDATE duly_fair_lanes SET due = b.due FROM (SELECT @lane AS lane, @due AS due FROM batch) b
