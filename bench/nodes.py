@@ -1,6 +1,7 @@
-"""What 1, 3 and 8 `duly worker` processes cost their store, and so how much one store carries."""
+"""What 1 and 8 `duly worker` processes cost their store, beside one of the last release."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,17 +10,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from statistics import linear_regression
 
 import psutil
 
 from bench.engine import SLOTS
 from bench.jobs import Job, app, noop
-from bench.method import BULK, TEXT, row, scaled
+from bench.method import BULK, TEXT, alternate, isolated, row, scaled
+from bench.release import imported_from
 from bench.server import Postgres, Redis, running_redis, running_server
+from tests.support.release import Release
 
-NODES = (1, 3, 8)
+MANY = 8  # nodes
 COUNT = 15_000
 FLOW = 500  # operations a second
 AHEAD = timedelta(milliseconds=100)
@@ -69,14 +72,16 @@ def so_far(server: Postgres | Redis) -> Load:
 
 
 @contextmanager
-def cluster(store: str, size: int) -> Iterator[None]:
+def cluster(store: str, size: int, source: Path) -> Iterator[None]:
     """Run so many nodes, and yield once all have started. Raise if one has died by the end."""
     command = [sys.executable, "-m", "duly", "worker", "bench.jobs:app"]
     command += ["--store", store, "--slots", str(SLOTS)]
+    variables = os.environ | {"PYTHONPATH": str(source)}
     with tempfile.NamedTemporaryFile("a") as output, ExitStack() as stack:
         log, nodes = Path(output.name), []
         for _ in range(size):
-            nodes.append(stack.enter_context(subprocess.Popen(command, stderr=output)))
+            node = subprocess.Popen(command, stderr=output, env=variables)
+            nodes.append(stack.enter_context(node))
         for node in nodes:
             stack.callback(node.terminate)
         deadline = time.monotonic() + PATIENCE
@@ -136,40 +141,48 @@ async def work(server: Postgres | Redis, url: str, count: int, timed: int) -> tu
         return await drain(server, count), await flow(server, timed)
 
 
-def report(name: str, server: Postgres | Redis, scale: float) -> None:
-    """Print the costs for each size of cluster, then what they imply."""
+def run(server: Postgres | Redis, source: Path, size: int, scale: float) -> dict[str, float]:
+    """Microseconds of the server's CPU: for an idle node each second, and for each operation."""
     seconds = max(SECONDS * scale, 1)
     count, timed = scaled(COUNT, scale), round(FLOW * seconds)
-    idle(server, SETTLING)  # a server is busy for a moment after it starts
-    empty = idle(server, seconds)
-    idle_cores, flow_cores = [], []
-    for size in NODES:
-        with server.database() as url, cluster(url, size):
-            resting = idle(server, seconds)
-            drained, flowed = (
-                load.beyond(resting) for load in asyncio.run(work(server, url, count, timed))
-            )
-        own, label = resting.beyond(empty), f"{name}, {size} node{'s' * (size > 1)}"
-        row(
-            f"{label}: an idle node, each second",
-            f"{own.trips / own.seconds / size:.1f} round trips; {own.cores / size * 1e6:,.0f} µs",
-        )
-        for measure, load, n in (("drain", drained, count), (f"{FLOW} a second", flowed, timed)):
-            row(
-                f"{label}: {measure}, each operation",
-                f"{load.trips / n:.3f} round trips; {load.cpu / n * 1e6:,.0f} µs; "
-                f"one core at {(1 - resting.cores) * n / load.cpu:,.0f}/s",
-            )
-        idle_cores.append(resting.cores)
-        flow_cores.append(resting.cores + flowed.cpu / timed * FLOW)
-    for measure, cores in (("idle", idle_cores), (f"at {FLOW} a second", flow_cores)):
-        slope, base = linear_regression(NODES, cores)
-        limit = f"{(1 - base) / slope:,.0f}" if slope > 0 else "no growth measured"
-        row(f"{name}: nodes that spend one core, {measure}", limit)
+    with imported_from(source), server.database() as url:
+        empty = idle(server, 1)
+        with cluster(url, size, source):
+            resting = idle(server, seconds / 2)
+            loads = isolated(work, server, url, count, timed)
+    drained, flowed = (load.beyond(resting) for load in loads)
+    return {
+        "idle": resting.beyond(empty).cores / size * 1e6,
+        "drain": drained.cpu / count * 1e6,
+        "flow": flowed.cpu / timed * 1e6,
+        "trips": flowed.trips / timed,
+    }
 
 
-def main(_runs: int, scale: float) -> None:
-    with running_redis() as redis:
-        report("Redis", redis, scale)
-    with running_server(shared_preload_libraries="pg_stat_statements") as postgres:
-        report("PostgreSQL", postgres, scale)
+def report(name: str, server: Postgres | Redis, release: Path, runs: int, scale: float) -> None:
+    """Print the costs for each size of cluster, and for one node of the last release."""
+    ours = Path(__file__).parents[1] / "src"
+    rivals = {
+        "1 node of the release": partial(run, server, release, 1, scale),
+        "1 node": partial(run, server, ours, 1, scale),
+        f"{MANY} nodes": partial(run, server, ours, MANY, scale),
+    }
+    medians = alternate(runs, **rivals)
+    for label, it in medians.items():
+        steady = f"one of {FLOW} a second {it['flow']:,.0f} µs in {it['trips']:.1f} round trips"
+        rest = f"one in a drain {it['drain']:,.0f} µs; an idle node {it['idle']:,.0f} µs a second"
+        row(f"{name}, {label}", f"{steady}; {rest}")
+    then, one, many = (it["flow"] for it in medians.values())
+    row(
+        f"{name}, one of {FLOW} a second",
+        f"{one / then:.2f} times the release; {MANY} nodes {many / one:.2f} times one",
+    )
+
+
+def main(runs: int, scale: float) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        release = Release(Path(folder)).source
+        with running_redis() as redis:
+            report("Redis", redis, release, runs, scale)
+        with running_server(shared_preload_libraries="pg_stat_statements") as postgres:
+            report("PostgreSQL", postgres, release, runs, scale)

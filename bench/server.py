@@ -26,6 +26,10 @@ class Postgres:
         self._url = url
         self._numbers = itertools.count()
 
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        """Another process connects anew."""
+        return Postgres, (self._url, self.pid)
+
     def checkpoint(self) -> None:
         """Write out what is dirty, so that the next run does not pay for it."""
         execute(self._url, "CHECKPOINT")
@@ -33,7 +37,7 @@ class Postgres:
     @cached_property
     def _statistics(self) -> psycopg.Connection:
         connection = psycopg.connect(self._url, autocommit=True)
-        connection.execute("CREATE EXTENSION pg_stat_statements")
+        connection.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
         return connection
 
     def round_trips(self) -> int:
@@ -66,6 +70,10 @@ class Redis:
         self.pid = pid
         self.client = redis.Redis.from_url(url)
         self._url = url
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        """Another process connects anew."""
+        return Redis, (self._url, self.pid)
 
     def round_trips(self) -> int:
         """Scripts and hints that clients have sent. The other commands are called by scripts."""
