@@ -71,7 +71,7 @@ def test_a_lone_thread_stores_counts_and_hints(job, store_url, on_loop, monkeypa
     with pytest.raises(KeyConflict):
         in_thread(lambda: job.defer_sync(Job(n=2), key="k"))
     assert len(job.app.search_sync()) == job._runtime.meters.of("job").admitted == 4
-    assert not on_loop or store_url.startswith("postgres")  # where a hint may have the connection
+    assert on_loop == ([1, 1, 1] if store_url.startswith("postgres") else [])
 
 
 @pytest.mark.parametrize("backend", ["sqlite"], indirect=True)

@@ -1,17 +1,12 @@
 """What a PostgreSQL URL asks of TLS is done, or more, by both drivers."""
 
-import asyncio
-import contextlib
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-import uvloop
 
 import duly
 from duly.store import open_store
-from tests.store.driver import admission
 from tests.support.postgres import PostgresServer
 
 VERIFIED = [
@@ -61,20 +56,6 @@ async def connects(url):
     await store.close()
     with psycopg.connect(store.address.dsn) as connection:
         return connection.pgconn.ssl_in_use
-
-
-@pytest.mark.parametrize("new_loop", [asyncio.SelectorEventLoop, uvloop.new_event_loop])
-def test_no_thread_gets_at_the_socket_of_an_encrypted_connection(url, new_loop):
-    async def offered():
-        store = await open_store(url)
-        store.admit_here([admission()])
-        await store.admit([admission()])
-        found = store._pool.blocking
-        await store.close()
-        return found
-
-    with ThreadPoolExecutor(1) as thread, contextlib.closing(new_loop()) as loop:
-        assert thread.submit(loop.run_until_complete, offered()).result() is None
 
 
 @pytest.mark.parametrize("options", VERIFIED)

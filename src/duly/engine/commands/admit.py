@@ -57,9 +57,11 @@ async def admit(
     if spec.authorizer:
         await to_loop()
         await authorize(spec, caller, [value], [text])
-    if asyncio._get_running_loop() or not (session := runtime.session_on(background_loop())):
+    loop = asyncio._get_running_loop()
+    if (session := runtime.session_on(loop or background_loop())) is None:
         await to_loop()
         session = await runtime.session()
+        loop = session.loop
     admission = prepare(runtime, spec, caller, session.store.hash_key, request, value, text)
     if (
         connection is not None
@@ -70,10 +72,11 @@ async def admit(
         await to_loop()
         answers = await store_all(session, (admission,), connection)
         return (await reconciled(session, spec, [admission], answers))[0]
-    refusals = None if asyncio._get_running_loop() else session.admit_here(admission)
-    if refusals == [None]:
-        return admission
-    await to_loop()
+    refusals = None
+    if loop is None:
+        if (refusals := session.admit_here(admission)) == [None]:
+            return admission
+        await to_loop()
     [refusal] = refusals or await session.admissions.submit((admission,), len(text))
     return (await reconciled(session, spec, [admission], [refusal]))[0] if refusal else admission
 

@@ -63,12 +63,12 @@ class EraWatch:
         self._warned_of = 0
 
     def admitted(self, admissions: Sequence[Admission], refusals: Sequence[Refusal | None]) -> None:
-        """Remember the latest operations that callers were told are stored, from any thread."""
+        """Remember the latest operations that callers were told are stored."""
         pairs = zip(admissions, refusals, strict=True)
         self._acknowledged.extend([each.id for each, refusal in pairs if refusal is None])
 
     def trusts(self, connection: Connection) -> bool:
-        """Whether a connection needs no `check` now. Any thread may ask."""
+        """Whether a connection needs no `check` now."""
         return connection in self._checked and time.monotonic() < self._next_check
 
     async def check(self, connection: Connection) -> None:
@@ -112,7 +112,7 @@ class EraWatch:
     async def _report_missing(self, connection: Connection) -> None:
         # An ID begins with its time in milliseconds.
         since = f"{int(time.time() - RECENT_SECONDS) * 1000:012x}"
-        ids = [each for each in self._acknowledged.copy() if each.replace("-", "") > since]
+        ids = [each for each in self._acknowledged if each.replace("-", "") > since]
         rows = await connection.fetch(self._translate(_MISSING), ids)
         if missing := [row[0] for row in rows if row[0] in self._acknowledged]:
             for each in set(missing):

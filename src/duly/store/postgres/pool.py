@@ -10,7 +10,6 @@ import asyncpg
 from duly.model.errors import StoreUnavailable
 from duly.store.hints import CHECK_SECONDS
 from duly.store.postgres.address import Address
-from duly.store.postgres.blocking import BlockingConnection
 from duly.store.postgres.errors import explain
 from duly.store.postgres.hosts import CALL_SECONDS, DRIVER_ERRORS, Connection, Hosts
 from duly.store.postgres.idle import Idle
@@ -28,8 +27,6 @@ class Pool:
     """
 
     def __init__(self, hosts: Hosts, size: int, name: str, setup: str = "") -> None:
-        self.serves_threads = False  # whether to keep an idle connection as `blocking`
-        self.blocking: BlockingConnection | None = None
         self._hosts = hosts
         self._name = name
         self._setup = setup
@@ -37,7 +34,7 @@ class Pool:
         self._lent = 0
         self._surplus = 0  # places in the room that go when they are next taken
         self._room = asyncio.Semaphore(size)
-        self._idle: Idle[Connection] = Idle(self._drop)
+        self._idle: Idle[Connection] = Idle(lambda connection: connection.terminate())
         self._closed = False
 
     @property
@@ -81,9 +78,6 @@ class Pool:
             self.forget()  # the server has restarted, most likely
         elif reusable and not self._closed and not connection.is_in_transaction():
             self._idle.put(connection)
-            if self.serves_threads and not self.blocking and BlockingConnection.suits(connection):
-                with contextlib.suppress(OSError):  # no descriptor to spare
-                    self.blocking = BlockingConnection(connection)
         else:
             connection.terminate()
 
@@ -131,9 +125,6 @@ class Pool:
         if self._closed:
             raise StoreUnavailable("the store is closed; use the app inside `async with app`")
         while connection := self._idle.take():
-            if (blocking := self.blocking) and blocking.connection is connection:
-                self.blocking = None
-                await blocking.take_back()
             if not connection.is_closed():
                 return connection
         connection = await self._hosts.connect(self._name)
@@ -144,12 +135,6 @@ class Pool:
             connection.terminate()
             raise
         return connection
-
-    def _drop(self, connection: Connection) -> None:
-        if self.blocking and self.blocking.connection is connection:
-            self.blocking.end()
-            self.blocking = None
-        connection.terminate()
 
 
 def _is_reusable_after(error: type[BaseException] | None) -> bool:

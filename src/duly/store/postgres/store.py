@@ -27,7 +27,6 @@ from duly.store.port import (
 )
 from duly.store.postgres import calls, feed, schema, shortcuts
 from duly.store.postgres.address import Address
-from duly.store.postgres.blocking import Declined
 from duly.store.postgres.budget import Budget
 from duly.store.postgres.calls import as_rows, fold
 from duly.store.postgres.eras import FORGETTING, EraWatch
@@ -38,7 +37,7 @@ from duly.store.postgres.vacuum import Vacuum
 from duly.store.retention import Remnant
 from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
-from duly.store.sql.script import Rows, Script, Statement, drive, drive_async, fetch
+from duly.store.sql.script import Rows, Script, Statement, drive_async, fetch
 from duly.store.unchecked import Placement
 
 T = TypeVar("T")
@@ -165,21 +164,8 @@ class PostgresStore(SqlStore):
         self._eras.admitted(admissions, refusals)
         return refusals
 
-    def admit_here(self, admissions: Sequence[Admission]) -> list[Refusal | None] | None:
-        self._pool.serves_threads = self._pool.direct  # a pooler keeps no prepared statement
-        blocking = self._pool.blocking
-        if len(admissions) != 1 or not blocking or not self._eras.trusts(blocking.connection):
-            return None
-
-        def execute(statement: Statement) -> Rows:
-            return blocking.execute(self.translate(statement.sql), statement.parameters)
-
-        try:
-            refusals = drive(shortcuts.admitting(admissions), execute)
-        except Declined:
-            return None
-        self._eras.admitted(admissions, refusals)
-        return refusals
+    def admit_here(self, admissions: Sequence[Admission]) -> None:
+        """asyncpg works only on a loop."""
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[bool]:
         return await self._alone(lambda: shortcuts.settling(settlements))
