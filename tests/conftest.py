@@ -190,9 +190,9 @@ def etcd_program():
     return _installed(program, "etcd")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def etcd_server(etcd_program):
-    """Shared by many tests. One that stops a server makes its own."""
+    """Shared by a file's tests only, since it is never idle. One that stops it makes its own."""
     with EtcdServer() as server:
         yield server
 

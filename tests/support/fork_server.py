@@ -51,6 +51,24 @@ def spare(modules):
         sys.modules.pop(name, None)
 
 
+class Exit:
+    """Ends the process when `sys` drops it, which is after the program's own modules have gone.
+
+    All that the interpreter would do from then on is to free memory, page by shared page.
+    """
+
+    def __init__(self, code):
+        self._code, self._streams, self._exit = code, (sys.stdout, sys.stderr), os._exit
+
+    def __del__(self):
+        try:
+            for stream in self._streams:
+                stream.flush()
+        except Exception:
+            return  # the interpreter has an exit code for that
+        self._exit(self._code)
+
+
 def serve(channel):
     """Return a request in each fork. Answer with the fork's ID, or with 0 to decline."""
     while True:
@@ -155,4 +173,10 @@ if __name__ == "__main__":
     this = sys.modules["__main__"]  # stays alive when `run` replaces it
     with contextlib.closing(socket.socket(fileno=int(sys.argv[1]))) as requests:
         asked = serve(requests)
-    run(asked, standard)
+    try:
+        run(asked, standard)
+    except SystemExit as end:
+        if isinstance(end.code, int | None):
+            sys._exit = Exit(end.code or 0)
+        raise
+    sys._exit = Exit(0)

@@ -76,7 +76,7 @@ class Schemas(AbstractContextManager):
 
     def _is_deserted(self, since):
         """A server takes a moment to see that a client has left."""
-        for pause in (0, 0.002, 0.01, 0.05):
+        for pause in (0, 0.002, 0.01, 0.05, 0.1):
             time.sleep(pause)
             if not self.connection().execute(_CLIENTS, [since]).rowcount:
                 return True
