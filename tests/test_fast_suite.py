@@ -17,6 +17,15 @@ print(__name__, sys.argv, sys.path[:2], os.getcwd(), os.getppid(), os.environ["W
 print("apart", file=sys.stderr)
 sys.exit(7)
 """
+UNTIDY = """
+import os, sys
+class Last:
+    def __del__(self):
+        print("dropped")
+last, file = Last(), open(os.dup(2), "w")
+file.write("never closed")
+print("buffered")
+"""
 HIDDEN = """
 import importlib
 
@@ -45,6 +54,19 @@ def test_a_fork_does_what_a_new_interpreter_does(how, tmp_path):
 
     assert run() == run(PYTHONHASHSEED="12345")
     assert run()[::2] == (7, "apart\n")
+
+
+@pytest.mark.parametrize("ending", ["pass", "sys.exit()", "sys.exit('why')", "os.close(1)"])
+def test_a_fork_ends_as_a_new_interpreter_does(ending):
+    def run(**more):
+        env = os.environ | {"PYTHONUNBUFFERED": ""} | more
+        command = [sys.executable, "-c", UNTIDY + ending]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    forked = run()
+    assert forked == run(PYTHONHASHSEED="12345")
+    assert "never closed" in forked[2]
 
 
 def test_a_fork_takes_signals_as_a_child():

@@ -133,6 +133,7 @@ def reopen_streams():
             line_buffering=name == "stderr" or os.isatty(number),
             write_through=unbuffered,
         )
+        getattr(new.buffer, "raw", new.buffer).name, new.mode = f"<{name}>", mode[0]
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
 
