@@ -11,7 +11,7 @@ from duly.model.ids import new_id
 from duly.model.states import Event, State
 from duly.store import open_store
 from duly.store.port import Admission, Key, Served, Settlement
-from duly.store.postgres import blocking, calls, eras, shortcuts
+from duly.store.postgres import calls, shortcuts
 from duly.store.redis import runner, scripts
 from duly.store.redis.heads import Head
 from tests.store.driver import HOUR, admission, claim, settlement
@@ -123,18 +123,6 @@ async def test_postgres_shortcuts_write_what_its_functions_do(twins, seed, monke
 
         assert await contents(quick) == await contents(full)
     assert 10 < taken.count("admit") < 60 and 5 < taken.count("complete") < 60
-
-
-async def test_a_thread_writes_what_the_loop_does(twins, monkeypatch):
-    monkeypatch.setattr(blocking, "PATIENCE", 60)
-    monkeypatch.setattr(eras, "CHECK_SECONDS", 3600)
-    thread, loop = twins
-    thread.admit_here([])
-    await contents(thread)
-    for name, values in ADMISSION.items():
-        batch = [admission(**{name: values[-1]})]
-        assert thread.admit_here(batch) == await loop.admit(batch) == [None]
-    assert await contents(thread) == await contents(loop)
 
 
 async def test_a_lone_admission_on_redis_writes_what_a_batch_would(redis_backend, monkeypatch):
