@@ -5,6 +5,7 @@ import pytest
 
 from duly.crdt import GCounter, LWWRegister, MalformedState, ORMap, ORSet, PNCounter, dumps, loads
 from duly.model.errors import Misuse
+from tests.support.sizes import size
 
 
 def merge_all(*copies):
@@ -77,7 +78,7 @@ def test_removed_elements_leave_no_tombstones():
 
 def test_a_change_to_a_large_set_is_small_to_send_and_to_merge():
     big, small = ORSet("a"), ORSet("b")
-    for i in range(100_000):
+    for i in range(size(20_000, drill=100_000)):
         big.add(i)
     big.take_delta(), big.add("x"), big.remove(5)
     assert len(dumps(big.take_delta())) < 256

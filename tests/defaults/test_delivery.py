@@ -30,6 +30,7 @@ from duly.store.port import Admission, Document
 from tests.delivery.cluster import TOPIC, Cluster, SaslFront
 from tests.delivery.receiver import Receiver
 from tests.engine.kit import Job, drain
+from tests.support.sizes import size
 from tests.support.waiting import until
 
 HOUR, DAY = 3600, 86_400
@@ -263,7 +264,7 @@ async def test_a_message_reaches_the_owner_that_it_was_submitted_to_or_nobody(
     def serves(owner, tenant):
         return owner in shared_by_owner and (owner == tenant or shared_by_owner[owner])
 
-    for step in range(1, 121):
+    for step in range(1, size(60, drill=120) + 1):
         tenant, action = chance.choice(list(callers)), chance.choice(["change", "send"])
         caller = callers[tenant]
         if action == "change" and tenant in shared_by_owner and chance.random() < 0.6:
