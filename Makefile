@@ -26,7 +26,7 @@ test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL, Redis
 	$(BIN)/pytest -n $(WORKERS) --maxschedchunk=1 $(ARGS)
 
 quick: .venv/dev.installed  ## Run the tests that need no server, browser or subprocess
-	$(BIN)/pytest -n $(WORKERS) --maxschedchunk=1 -m quick $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist=worksteal -m quick $(ARGS)
 
 drill: .venv/dev.installed  ## Move money, then deliver from a cluster, through kills, freezes and restarts
 	DRILL_ROUNDS=$(ROUNDS) $(DRILL) tests/drill -k applied_once $(ARGS)
