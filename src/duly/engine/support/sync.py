@@ -8,6 +8,7 @@ import functools
 import os
 import queue
 import signal
+import sys
 import threading
 import types
 from collections.abc import Callable, Coroutine, Generator
@@ -135,6 +136,11 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     if own_write.under_way:
         coroutine.close()
         own_write.refuse_amid()
+    if sys.is_finalizing():  # the background loop's thread will never run again
+        coroutine.close()
+        raise Misuse(
+            "a _sync method was called while Python exits, as from __del__; call it sooner"
+        )
     loop = home_loop.get()
     if loop is None or not loop.is_running():
         loop = _backgrounds[-1].start()

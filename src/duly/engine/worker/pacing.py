@@ -1,7 +1,7 @@
 """Spares the store under a steady stream of work: claims are spaced out, and nodes take turns.
 
 A claim costs the store about as much for five operations as for one or none. Only timers and other
-processes' hints are paced. The poll, a backlog and this process's own hints are not.
+processes' hints are paced. The poll's claim, a backlog and this process's own hints are not.
 """
 
 import asyncio

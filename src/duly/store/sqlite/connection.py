@@ -71,8 +71,13 @@ class Connection:
         """Write from any thread, unless this connection is closed or is writing already."""
         if self._writing:
             return None
-        with own_write, self.lock:
-            return self.run(script, write=True) if self._raw else None
+        own_write.refuse_amid()
+        try:
+            own_write.under_way = True
+            with self.lock:
+                return self.run(script, write=True) if self._raw else None
+        finally:
+            own_write.under_way = False
 
     def _begin(self, block: contextlib.ExitStack) -> None:
         """Begin a transaction, whose write lock lasts until `block` ends."""

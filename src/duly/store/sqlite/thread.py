@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from duly.model.errors import StoreUnavailable
+from duly.store.own_write import own_write
 from duly.store.sqlite.connection import Connection
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class ConnectionThread:
         self._queue.put(None)
 
     def _serve(self) -> None:
+        own_write.under_way = True
         while item := self._queue.get():
             _perform(*item)
             del item  # it refers to the store, which stops this thread when it is collected

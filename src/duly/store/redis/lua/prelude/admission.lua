@@ -86,7 +86,7 @@ local function first_head(admission, body, parked)
   }
 end
 
-local function admit_one(admission, values)
+local function admit_unless_refused(admission, values)
   local id, key, inline = admission[Admission.id], admission[Admission.key], admission[Admission.inline]
   local lane, reference = admission[Admission.lane] or '', admission[Admission.reference] or ''
   local refused = refusal(key, reference)
@@ -155,7 +155,7 @@ local function admit(admissions)
   load_heads(ids)
   for i = 1, #admissions do
     local admission, new = admissions[i], not heads[ids[i]]
-    refusals[i] = new and admit_one(admission, values)
+    refusals[i] = new and admit_unless_refused(admission, values)
     if new and not refusals[i] and (admission[Admission.tags] or admission[Admission.owner] ~= LOCAL_OWNER) then
       listed[#listed + 1] = i
     end
