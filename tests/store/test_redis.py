@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import asynccontextmanager, closing
 
@@ -513,3 +514,10 @@ async def test_sentinels_and_their_primary_are_both_reached_over_tls(redis_progr
             await open_store(url)
         async with opened(f"{url}?ssl_ca_certs={certificate}") as store:
             assert await settle(store, await start(store))
+
+
+@pytest.mark.parametrize("missing", ["redis", "hiredis"])
+async def test_a_missing_driver_is_named_with_its_remedy(monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(Misuse, match=r"run pip install 'redis\[hiredis\]"):
+        await open_store("redis://127.0.0.1:1")

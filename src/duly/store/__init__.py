@@ -41,8 +41,8 @@ async def open_store(url: str, *, create: bool = True) -> Store:
 
         return await open_sqlite(rest, create=create)
     if kind == "redis":
-        if find_spec("redis") is None:
-            raise Misuse(f"Redis needs redis-py; run {install_line('redis')}")
+        if find_spec("redis") is None or find_spec("hiredis") is None:
+            raise Misuse(f"Redis needs redis-py and hiredis; run {install_line('redis')}")
         from duly.store.redis.store import open_redis
 
         return await open_redis(url.strip(), create=create)
