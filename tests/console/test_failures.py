@@ -61,6 +61,8 @@ async def test_letters_count_until_they_are_replayed_or_dismissed(app, page, con
     await follow("Show its replay")
     assert page.url == replay
     await page.goto("/console/operations?state=dead_lettered&queue=default")
+    if size(False, drill=True):  # one page looks through only 10,000 of the other queue
+        await follow("Next page")
     await expect(page.locator("tbody .badge")).to_have_text(
         ["dead lettered", "dismissed", "dead lettered", "replayed"]
     )
