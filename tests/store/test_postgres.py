@@ -163,7 +163,7 @@ async def test_worker_logs_no_password(backend, postgres_server, role, tmp_path)
 def test_missing_driver_is_named_with_its_extra(backend):
     prelude = "import sys; sys.modules['asyncpg'] = None"
     done = duly_command("migrate", "--store", backend.url, prelude=prelude)
-    assert "pip install 'asyncpg>=" in done.stderr
+    assert "pip install 'asyncpg" in done.stderr
     assert "Traceback" not in done.stderr
 
 

@@ -18,13 +18,13 @@ def schemas(postgres_server):
 
 
 async def test_rows_tables_and_the_clock_are_as_new(schemas):
-    with schemas.lend() as first:
+    with schemas.lend(seasons=False) as first:
         store = await open_store(first.url)
         await admit(store)
         await store.close()
         await first.advance(86_400)
         first.sql("CREATE TABLE notes ()")
-    with schemas.lend() as second:
+    with schemas.lend(seasons=False) as second:
         store = await open_store(second.url, create=False)
         assert await store.search(Query()) == []
         assert await store.now() < time.time() * 1e6 + HOUR
@@ -40,11 +40,11 @@ def test_a_store_that_was_altered_or_has_a_client_left_does_not_go_on(schemas):
         "GRANT SELECT ON journal TO PUBLIC",
         "ALTER FUNCTION micros STABLE",
     ):
-        with schemas.lend() as backend:
+        with schemas.lend(seasons=False) as backend:
             names.append(backend.schema)
             backend.sql(change)
-    with schemas.lend() as backend:
+    with schemas.lend(seasons=False) as backend:
         names.append(backend.schema)
         straggler = psycopg.connect(backend.dsn)
-    with straggler, schemas.lend() as backend:
+    with straggler, schemas.lend(seasons=False) as backend:
         assert len({*names, backend.schema}) == 6
