@@ -1,10 +1,12 @@
 -- A claim's pass along a line of fair lanes. What it takes leaves its lane only when the script ends,
 -- so these count it meanwhile.
-local gone, holders = memo(function() return 0 end), {}
+local gone, holders = {}, {}
+
+local DIGITS, NO_CONTROL = memo(digits), {} -- Redis is slow to turn a number into an argument
 
 local function holders_of(lane)
   -- A lease that ran out an hour ago belongs to an operation that Redis has lost.
-  holders[lane] = holders[lane] or call('ZCOUNT', HOLDERS .. lane, digits(now - 3600e6), '+inf')
+  holders[lane] = holders[lane] or call('ZCOUNT', HOLDERS .. lane, DIGITS[now - 3600e6], '+inf')
   return holders[lane]
 end
 
@@ -16,7 +18,7 @@ local AT_ONCE = 100
 local function offer_past(lane, name, allowed)
   local key = lane.key
   unreadable_at[key], reached[key] = tonumber(lane.firsts[2 * lane.offered + 2]), passed[key] or 0
-  local from, due = max(gone[key] + lane.offered, reached[key]), call('ZCOUNT', key, '-inf', now)
+  local from, due = max((gone[key] or 0) + lane.offered, reached[key]), call('ZCOUNT', key, '-inf', now)
   while from < due do
     if may_pass <= 0 then
       further = reached
@@ -42,16 +44,19 @@ local function offer(served, rank, wanted)
   local lanes, controls, ids, owners = {}, get_many('control:', names), {}, {}
   local quota, longest = math.ceil(wanted / max(#names, 1)), 0
   for i, name in ipairs(names) do
-    local control = controls[i] and decode(controls[i]) or {}
+    local control = controls[i] and decode(controls[i]) or NO_CONTROL
     local running = control[Control.running] or served[Served.key_running]
     local burst = control[Control.burst] or served[Served.key_burst]
-    local lane = { name = name, place = i, key = FAIR[rank][name], taken = 0, started = 0, offered = 0 }
-    lane.spacing = control[Control.spacing] or served[Served.key_spacing]
-    lane.opens_at = max(control[Control.closed_until] or 0, burst and tonumber(call('HGET', PACES, name)) or 0)
-    lane.free = running and running - holders_of(name)
+    local lane = {
+      name = name, place = i, key = FAIR[rank][name], taken = 0, started = 0, offered = 0, firsts = false,
+      spacing = control[Control.spacing] or served[Served.key_spacing],
+      opens_at = max(control[Control.closed_until] or 0, burst and tonumber(call('HGET', PACES, name)) or 0),
+      free = running and running - holders_of(name),
+    }
     local closed = lane.opens_at > now or unreadable_at[lane.key]
     local allowed = closed and 0 or max(min(quota, burst or quota, lane.free or quota), 0)
-    lane.firsts = call('ZRANGE', lane.key, gone[lane.key], gone[lane.key] + allowed, 'WITHSCORES')
+    local from = gone[lane.key] or 0
+    lane.firsts = call('ZRANGE', lane.key, DIGITS[from], DIGITS[from + allowed], 'WITHSCORES')
     while lane.offered < allowed and (tonumber(lane.firsts[2 * lane.offered + 2]) or NEVER) <= now do
       if not readable(lane.firsts[2 * lane.offered + 1], served[Served.type]) then
         offer_past(lane, served[Served.type], allowed)
@@ -77,7 +82,7 @@ local function move_lanes(line, lanes, last)
   local moved, dropped, paces, forgotten = {}, {}, {}, {}
   for _, lane in ipairs(lanes) do
     local due, next_due = nil, unreadable_at[lane.key] or tonumber(lane.firsts[2 * lane.taken + 2])
-    gone[lane.key] = gone[lane.key] + lane.taken
+    gone[lane.key] = (gone[lane.key] or 0) + lane.taken
     holders[lane.name] = holders[lane.name] and holders[lane.name] + lane.started
     if lane.spacing > 0 and lane.started > 0 then
       lane.opens_at = now + lane.started * lane.spacing
