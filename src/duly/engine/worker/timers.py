@@ -88,10 +88,10 @@ class Timers:
         if not least <= self._offset <= most:
             self._offset = least
         self._pacing.offset = self._offset + time.monotonic() - asyncio.get_running_loop().time()
-        if len(_near_waits(upcoming, everything)) >= _STREAM:
+        if len(waits := _near_waits(upcoming, everything)) >= _STREAM:
             self._pacing.note_stream()
         share = everything if self._pacing.in_stream else self._share
-        self._pacing.note_timers(_near_waits(upcoming, share))
+        self._pacing.note_timers(waits if share is everything else _near_waits(upcoming, share))
         # What fell due before the store looked is in no list, and may never have been loaded.
         if self._polling:
             self._polling = False

@@ -67,12 +67,10 @@ class EraWatch:
         pairs = zip(admissions, refusals, strict=True)
         self._acknowledged.extend([each.id for each, refusal in pairs if refusal is None])
 
-    def trusts(self, connection: Connection) -> bool:
-        """Whether a connection needs no `check` now."""
-        return connection in self._checked and time.monotonic() < self._next_check
-
     async def check(self, connection: Connection) -> None:
         """Call before other work on a connection, which is left to meet any refusal itself."""
+        if connection in self._checked and time.monotonic() < self._next_check:
+            return
         self._checked.add(connection)
         self._next_check = time.monotonic() + CHECK_SECONDS
         with contextlib.suppress(asyncpg.PostgresError):

@@ -89,12 +89,14 @@ class Pool:
             with self._hosts.watching() if self._hosts.several else _UNWATCHED:
                 async with asyncio.timeout(CALL_SECONDS):
                     try:
-                        return await self._once(work)
+                        async with self.borrow() as connection:
+                            return await work(connection)
                     except DRIVER_ERRORS as error:
                         if not isinstance(explain(error), StoreUnavailable) or not repeat():
                             raise
                     self.forget()
-                    return await self._once(work)
+                    async with self.borrow() as connection:
+                        return await work(connection)
         except DRIVER_ERRORS as error:
             if isinstance(error, TimeoutError):
                 self.forget()
@@ -110,16 +112,6 @@ class Pool:
         """Close the idle connections, and each other one as it comes back."""
         self._closed = True
         self.forget()
-
-    async def _once(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        connection, error = await self.acquire(), None
-        try:
-            return await work(connection)
-        except BaseException as raised:
-            error = type(raised)
-            raise
-        finally:
-            self.release(connection, _is_reusable_after(error))
 
     async def _take(self) -> Connection:
         if self._closed:
@@ -137,11 +129,6 @@ class Pool:
         return connection
 
 
-def _is_reusable_after(error: type[BaseException] | None) -> bool:
-    """After an error from the server, a connection is in a known state."""
-    return error is None or issubclass(error, asyncpg.PostgresError)
-
-
 class _Loan:
     """Not a generator, since `asyncio.run` closes those while the last writes are on their way."""
 
@@ -152,8 +139,11 @@ class _Loan:
         self._connection = await self._pool.acquire()
         return self._connection
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._pool.release(self._connection, _is_reusable_after(kind))
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # After an error from the server, the connection is in a known state.
+        self._pool.release(
+            self._connection, error is None or isinstance(error, asyncpg.PostgresError)
+        )
 
 
 def channel(address: Address) -> str:

@@ -272,8 +272,7 @@ class PostgresStore(SqlStore):
         self, work: Callable[[Connection], Awaitable[T]], repeat: Callable[[], bool] = lambda: True
     ) -> Awaitable[T]:
         async def watched(connection: Connection) -> T:
-            if not self._eras.trusts(connection):
-                await self._eras.check(connection)
+            await self._eras.check(connection)
             return await work(connection)
 
         return self._pool.call(watched, repeat)
