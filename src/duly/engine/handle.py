@@ -22,7 +22,7 @@ from duly.model.caller import LOCAL, Caller
 from duly.model.errors import Duplicate
 from duly.model.journal import Record
 from duly.model.time import Duration, due_time
-from duly.store.port import Verdict
+from duly.store.port import Admission, Verdict
 
 O_co = TypeVar("O_co", covariant=True)
 
@@ -154,7 +154,7 @@ class Handle(Generic[O_co]):
 
 def handle_for(runtime: Runtime, name: str, admitted: Admitted | calls.Taken) -> Handle[Any]:
     """Return the handle that answers a request, or raise why it was refused."""
-    if admitted.verdict is None:
+    if type(admitted) is Admission or admitted.verdict is None:  # the first test is the cheaper
         return Handle(runtime, admitted.id)
     if admitted.verdict is Verdict.CONFLICT:
         raise key_conflict(name)

@@ -28,6 +28,7 @@ from duly.engine.execution.inline import Execution
 from duly.engine.handle import Handle, handle_for
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support.current import acting_caller
+from duly.engine.support.garbage import in_bulk
 from duly.engine.support.sync import begin_sync, twin
 from duly.engine.workflow import calls
 from duly.engine.workflow.branches import driving
@@ -42,6 +43,7 @@ O = TypeVar("O")  # noqa: E741
 
 MAX_MANY = 1_000_000
 _NO_OPTIONS = (None,) * 5
+_BULK_OBJECTS = 20_000
 
 
 class Operation(Generic[V, O]):
@@ -135,11 +137,12 @@ class Operation(Generic[V, O]):
         if driving():
             begun = await calls.steps(self._spec, caller, requests, connection)
             return [handle_for(runtime, self.name, each) for each in begun]
-        admissions = await prepare_all(runtime, self._spec, asker, requests)
-        made = await store_all(session := await runtime.session(), admissions, connection)
-        if keys is not None:
-            made = await reconciled(session, self._spec, admissions, made)
-        return [handle_for(runtime, self.name, each) for each in made]
+        with in_bulk(_BULK_OBJECTS):
+            admissions = await prepare_all(runtime, self._spec, asker, requests)
+            made = await store_all(session := await runtime.session(), admissions, connection)
+            if keys is not None:
+                made = await reconciled(session, self._spec, admissions, made)
+            return [handle_for(runtime, self.name, each) for each in made]
 
     async def find(self, reference: str, *, caller: Caller | str | None = None) -> Handle[O] | None:
         """Return the caller's unfinished operation of this type that has the reference."""

@@ -87,7 +87,8 @@ class HintThrottle:
 
     def announce(self, hint: Hint) -> None:
         """Send a hint soon."""
-        self._wanted |= hint
+        if hint is not self._wanted:
+            self._wanted |= hint
         self._stream.note(time.monotonic())
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())

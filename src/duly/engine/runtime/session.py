@@ -26,6 +26,7 @@ T = TypeVar("T")
 # How far ahead workers load timers. A later due time needs no hint: their poll loads it in time.
 HORIZON = 2 * SECOND
 _COMPLETED = State.COMPLETED  # looking a member up costs as much as the rest of the test
+_NO_WAIT = frozenset({(0, False)})
 _CLOSE_SECONDS = 5
 _UNWIND_SECONDS = 2
 # Nobody tells Duly when a caller's transaction commits. After these guesses, the poll finds it.
@@ -197,7 +198,7 @@ class Session:
                 waits.add((each.delay, each.at is not None))
             elif each.parent:
                 waits.add((0, False))
-        self._hint_now(waits - {(0, False)} if taken else waits)
+        self._hint_now(waits - _NO_WAIT if taken else waits)
 
     async def let_unwind(self) -> None:
         """Give interrupted handlers a moment for their clean-up."""
@@ -257,6 +258,8 @@ class Session:
 
 def _hint_for(waits: set[tuple[int, bool]]) -> Hint:
     """Each wait is a delay, and whether it is an `at` instead, which only the store can place."""
+    if waits == _NO_WAIT:  # arithmetic on flags is slow
+        return Hint.DUE
     hint = Hint(0)
     for delay, absolute in waits:
         if absolute or delay <= HORIZON:

@@ -69,7 +69,9 @@ class Batcher(Generic[Item, Answer]):
     def submit(self, items: Sequence[Item], size: int) -> "asyncio.Future[list[Answer]]":
         """Queue items of about `size` bytes. Cancelling the future disturbs no other caller."""
         future: asyncio.Future[list[Answer]] = asyncio.Future(loop=self._loop)
-        self.push(items, size, future)
+        self._waiting.append((items, size, future))
+        if self._pump is None or self._pump.done():
+            self._prime()
         return future
 
     def push(self, items: Sequence[Item], size: int, receiver: Receiver[Answer]) -> None:
@@ -94,23 +96,26 @@ class Batcher(Generic[Item, Answer]):
         try:
             batch: list[_Entry[Item, Answer]] = []
             while self._waiting:
-                await let_gather(self._waiting.__len__, lambda: self.least)
+                if self.least:
+                    await let_gather(self._waiting.__len__, lambda: self.least)
                 crowd = len(batch) + len(self._waiting)  # those just answered tend to come back
                 if batch := self._take(max(-(-crowd // 2), _LEAST_HALF) if self._halves else crowd):
                     self._crowded = crowd > 1
                     await self._deliver(batch)
+                if not self._waiting:  # so that a caller who comes straight back needs no new task
+                    await asyncio.sleep(0)
         finally:
             self._pump = None
 
     def _take(self, callers: int) -> list[_Entry[Item, Answer]]:
         batch: list[_Entry[Item, Answer]] = []
         count = total = 0
-        while self._waiting and len(batch) < callers:
-            items, size, future = self._waiting[0]
+        for _ in range(min(callers, len(self._waiting))):
+            items, size, future = entry = self._waiting.popleft()
             count, total = count + len(items), total + size
             if batch and (count > MAX_ITEMS or total > MAX_BYTES):
+                self._waiting.appendleft(entry)
                 break
-            entry = self._waiting.popleft()
             if not future.done():
                 batch.append(entry)
         return batch
@@ -144,11 +149,10 @@ class Batcher(Generic[Item, Answer]):
                 await self._deliver(batch[: len(batch) // 2])
                 await self._deliver(batch[len(batch) // 2 :])
         else:
-            at = 0
-            for items, _, future in batch:
-                if not future.done():
-                    future.set_result(answers[at : at + len(items)])
-                at += len(items)
+            if self._halves and self._waiting:  # the other half goes out first
+                self._loop.call_soon(_answer, batch, answers)
+            else:
+                _answer(batch, answers)
 
     async def _apart(self, part: list[_Entry[Item, Answer]], of: int, waited: float) -> None:
         """Send part of a batch that met a lock, beside the pump so that no other caller waits."""
@@ -160,6 +164,14 @@ class Batcher(Generic[Item, Answer]):
         async with self._retrying:
             if not part[0][2].done():
                 await self._deliver(part, waited + self._loop.time() - began)
+
+
+def _answer(batch: list[_Entry[Item, Answer]], answers: list[Answer]) -> None:
+    at = 0
+    for items, _, future in batch:
+        if not future.done():
+            future.set_result(answers[at : at + len(items)])
+        at += len(items)
 
 
 def _fail(batch: list[_Entry[Item, Answer]], error: Exception) -> None:

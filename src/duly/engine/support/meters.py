@@ -119,7 +119,7 @@ class Meters:
         """Count those of a batch that were stored."""
         for admission, refusal in zip(admissions, refusals, strict=True):
             if not refusal:
-                self.of(admission.type).admitted += 1
+                (self._types.get(admission.type) or self.of(admission.type)).admitted += 1
 
     @contextmanager
     def timing(self, call: str) -> Iterator[None]:

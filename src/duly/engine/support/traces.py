@@ -29,9 +29,10 @@ _PROVIDER_IS_NAMED = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
 
 def current() -> str | None:
     """The `traceparent` of the current span, if there is one."""
-    if trace.get_current_span() is trace.INVALID_SPAN:
+    found = context.get_current()
+    if not found or trace.get_current_span(found) is trace.INVALID_SPAN:
         return None
-    return _traceparent(context.get_current())
+    return _traceparent(found)
 
 
 def outgoing(given: Iterable[str]) -> dict[str, str]:

@@ -102,9 +102,12 @@ class _NoLoop:
         raise self.driver.refuse(traceback.extract_stack())
 
 
+_at_work: list["Driver"] = []  # on any thread
+
+
 def driving() -> "Driver | None":
     """The driver whose workflow's code is running on this thread, if any."""
-    loop: object = asyncio._get_running_loop()
+    loop: object = _at_work and asyncio._get_running_loop()  # which is a system call
     return loop.driver if type(loop) is _NoLoop else None
 
 
@@ -162,9 +165,11 @@ class Driver:
     def _inside(self, work: Callable[[], None]) -> None:
         loop = asyncio._get_running_loop()
         asyncio._set_running_loop(self._loop)
+        _at_work.append(self)
         try:
             self.context.run(work)
         finally:
+            _at_work.remove(self)
             asyncio._set_running_loop(loop)
 
     def _run_ready(self) -> None:

@@ -26,6 +26,7 @@ from duly.store.sql.script import Rows, Script, Statement
 from duly.store.unchecked import Placement
 
 Form: TypeAlias = Literal["null", "same", "array", "literal"]
+_FEW = 64
 
 
 class Columns(NamedTuple):
@@ -42,7 +43,7 @@ def fold(columns: Iterable[Sequence[Any]]) -> Columns:
     for column in columns:
         first = column[0]
         if column.count(first) < len(column):
-            literal = _literal(column)
+            literal = _literal(column) if len(column) > _FEW else None
             forms.append("literal" if literal else "array")
             parameters.append(literal or list(column))
         elif first is None:

@@ -51,9 +51,12 @@ BEGIN
 END $$;
 
 -- name: here
--- The position of what this transaction records.
+-- The position of what this transaction records. Calling `era` each time would cost a lone `defer` 5%.
 CREATE OR REPLACE FUNCTION duly.here() RETURNS bigint LANGUAGE sql
-AS 'SELECT pg_current_xact_id()::text::bigint + duly.era()';
+AS $$
+SELECT pg_current_xact_id()::text::bigint + CASE pg_sequence_last_value('duly.era_mark')
+    WHEN duly.mark() THEN pg_sequence_last_value('duly.era_offset') ELSE duly.era() END
+$$;
 
 -- name: survey
 -- Finds out, once for each era, whether more than a restart began it. No position depends on this.

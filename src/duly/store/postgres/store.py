@@ -86,6 +86,7 @@ class PostgresStore(SqlStore):
         self._handlers = Pool(hosts, HANDLER_CONNECTIONS, "duly-handler")
         self._budget = Budget(self._pool)
         self._vacuum = Vacuum(self._pool, address.schema)
+        self._notifying = asyncio.Lock()
         errors = (DulyError, *DRIVER_ERRORS)
         self._channel = HintChannel(self._notify, partial(listen, hosts), errors)
 
@@ -162,6 +163,11 @@ class PostgresStore(SqlStore):
                 raise
             refusals = await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
         self._eras.admitted(admissions, refusals)
+        if self._notifying.locked():
+            # A hint has the connection. Were these callers to run first, its answer would wait for
+            # them, and the next batch for that answer.
+            async with self._notifying:
+                pass
         return refusals
 
     def admit_here(self, admissions: Sequence[Admission]) -> None:
@@ -261,7 +267,7 @@ class PostgresStore(SqlStore):
     async def _notify(self, message: str) -> None:
         """Sent apart from the commit, since NOTIFY holds a server-wide lock while it commits."""
         with contextlib.suppress(StoreError, TimeoutError):
-            async with asyncio.timeout(1):
+            async with asyncio.timeout(1), self._notifying:
                 await self.select("SELECT pg_notify($1, $2)", channel(self.address), message)
 
     def _alone(self, script: Callable[[], Script[T]]) -> Awaitable[T]:

@@ -1,6 +1,7 @@
 """Admission on SQLite."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from duly.model.sealed import key_id_of
 from duly.model.states import Event
@@ -8,7 +9,7 @@ from duly.store.capacity import large_size
 from duly.store.feed import stored_name
 from duly.store.port import Admission, Key, Refusal, refusal_of
 from duly.store.sql.script import Script
-from duly.store.sqlite.dialect import due_at, gather, run, run_batch
+from duly.store.sqlite.dialect import Batch, due_at, gather, run, run_batch
 from duly.store.sqlite.fair_lanes import lining_up
 from duly.store.unchecked import UNCHECKED
 
@@ -25,37 +26,44 @@ _KEY = (*Key._fields, "operation_id")
 def admitting(admissions: Sequence[Admission]) -> Script[list[Refusal | None]]:
     """Store the admissions that no earlier operation, key or reference stands in the way of."""
     now, existing = yield from gather("clock and existing", [a.id for a in admissions])
-    stored = set(existing)
+    refusals: list[Refusal | None] = [None] * len(admissions)
+    if existing or [a for a in admissions if a.key or a.reference]:
+        admissions = yield from _sifting(admissions, set(existing), now, refusals)
+    if admissions:
+        yield from _insert(admissions, now)
+    return refusals
+
+
+def _sifting(
+    admissions: Sequence[Admission], stored: set[str], now: int, refusals: list[Refusal | None]
+) -> Script[list[Admission]]:
+    """Fill in `refusals`, and return the admissions that are new."""
     digests = [a.key.digest for a in admissions if a.key]
     keys = (yield from gather("live keys", digests, now)) if digests else {}
     names = [a.reference for a in admissions if a.reference]
     references = (yield from gather("live references", names)) if names else {}
-
-    refusals: list[Refusal | None] = []
     new = []
-    for a in admissions:
-        refusal = None
-        if a.id not in stored and (a.key or a.reference):
-            refusal = refusal_of(a, keys, references)
-        if a.id not in stored and refusal is None:
+    for index, a in enumerate(admissions):
+        if a.id in stored:
+            continue
+        refusals[index] = refusal_of(a, keys, references)
+        if refusals[index] is None:
             new.append(a)
             if a.key:
                 keys[a.key.digest] = a.key.fingerprint, a.id
             if a.reference:
                 references[a.reference] = a.id
-        refusals.append(refusal)
-    if new:
-        yield from _insert(new, now)
-    return refusals
+    return new
 
 
-def _insert(new: list[Admission], now: int) -> Script[None]:
-    lanes = list({a.lane for a in new if a.lane})
+def _insert(new: Sequence[Admission], now: int) -> Script[None]:
+    operations = Batch(new)
+    used = set(compress(Admission._fields, map(any, operations.columns)))
     turns: dict[str, int | None] = {}
     latest = 0
-    if lanes:
-        turns, latest = yield from gather("last turns", lanes, now)
-    pending = []
+    if "lane" in used:
+        turns, latest = yield from gather("last turns", list({a.lane for a in new if a.lane}), now)
+    rows = []
     for a in new:
         turn, parked = None, False
         if a.lane:
@@ -67,22 +75,26 @@ def _insert(new: list[Admission], now: int) -> Script[None]:
         if expires is not None:
             due = max(min(due, expires), now)
         digest = a.key.digest if a.key else None
-        pending.append((
+        rows.append((
             a.id, a.type, a.priority, a.inline, due, a.lane, turn, a.reference, digest, expires,
             a.fair_lane, a.cost, parked, large_size(a.value, a.value_view), key_id_of(a.value),
         ))  # fmt: skip
-    yield run_batch("insert operations", Admission._fields, new, now)
+    pending = Batch(rows)
+    yield run_batch("insert operations", Admission._fields, operations, now)
     yield run_batch("insert pending", _PENDING, pending)
-    if tags := [(term, a.id) for a in new if a.tags for term in a.tags.split()]:
+    if "tags" in used:
+        tags = [(term, a.id) for a in new if a.tags for term in a.tags.split()]
         yield run_batch("insert tags", ("term", "id"), tags)
-    if replays := [(a.causation_id, a.id) for a in new if a.origin_id]:
+    if "origin_id" in used:
+        replays = [(a.causation_id, a.id) for a in new if a.origin_id]
         yield run_batch("resolve", ("id", "replay"), replays)
-    if fair := [a.id for a in new if a.fair_lane]:
-        yield from lining_up(fair, now)
+    if "fair_lane" in used:
+        yield from lining_up([a.id for a in new if a.fair_lane], now)
     yield run("skip ahead", now)
     yield run_batch("record accepted", _PENDING, pending, now)
-    if started := [(a.id, 2, _STARTED, 1, None, None) for a in new if a.inline]:
+    if "inline" in used:
+        started = [(a.id, 2, _STARTED, 1, None, None) for a in new if a.inline]
         yield run_batch("insert records", RECORD, started, now)
-    if keys := [(*a.key, a.id) for a in new if a.key]:
+    if "key" in used:
         yield run("set held keys aside", [a.key.digest for a in new if a.key])
-        yield run_batch("insert keys", _KEY, keys)
+        yield run_batch("insert keys", _KEY, [(*a.key, a.id) for a in new if a.key])

@@ -8,8 +8,6 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -54,18 +52,17 @@ class Connection:
 
     def run(self, script: Script[T], *, write: bool) -> T:
         """Run a script; one that writes gets a transaction."""
-        with self.lock, self.errors():
-            if not write:
-                return drive(script, self.execute)
+        with self.lock:
             try:
-                self._writing = True
-                with contextlib.ExitStack() as block:
-                    self._begin(block)
-                    result = drive(script, self.execute)
-                    self.execute(_COMMIT)
+                self._writing = write
+                return self._write(script) if write else drive(script, self.execute)
+            except BaseException as error:
+                self.close()  # which rolls back
+                if isinstance(error, sqlite3.Error):
+                    raise explain(error, self.path) from error
+                raise
             finally:
                 self._writing = False
-            return result
 
     def write_if_free(self, script: Script[T]) -> T | None:
         """Write from any thread, unless this connection is closed or is writing already."""
@@ -79,20 +76,20 @@ class Connection:
         finally:
             own_write.under_way = False
 
-    def _begin(self, block: contextlib.ExitStack) -> None:
-        """Begin a transaction, whose write lock lasts until `block` ends."""
+    def _write(self, script: Script[T]) -> T:
         tries = _MOST_BEGINS
         while True:
             self.execute(_BEGIN)
             try:
-                if self.locks:
-                    block.enter_context(self.locks.writing())
+                with self.locks.writing() if self.locks else contextlib.nullcontext():
+                    tries = 0  # a script cannot be started twice
+                    result = drive(script, self.execute)
+                    self.execute(_COMMIT)
+                    return result
             except WriteLockLost:  # in the instant since BEGIN, so nothing is written yet
-                if not (tries := tries - 1):
+                if (tries := tries - 1) <= 0:
                     raise
                 self.execute(Statement("ROLLBACK"))
-            else:
-                return
 
     def execute(self, statement: Statement) -> Rows:
         """Run a statement, waiting for the file's lock.
@@ -110,17 +107,6 @@ class Connection:
                     raise
             time.sleep(random.uniform(0, longest))
             longest = min(longest * 1.1, LONGEST_WAIT)
-
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        """Roll back on any error, and put SQLite's into Duly's words."""
-        try:
-            yield
-        except BaseException as error:
-            self.close()
-            if isinstance(error, sqlite3.Error):
-                raise explain(error, self.path) from error
-            raise
 
     def close(self) -> None:
         """Close the file, which rolls back an open transaction."""

@@ -1,9 +1,7 @@
 """Speaks SQLite: translates statements, and moves batches in and out in few steps."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -16,46 +14,59 @@ SQL = load("duly.store.sqlite", "statements.sql") | load("duly.store.sqlite", "g
 # The clock rounds down to a millisecond, so a wait counts from the next one and is never short.
 CLOCK_STEP = 1000
 _MOST_ROWS = 512
+_PLAIN_INSERT = re.compile(r"(INSERT [^)]+\))\s+SELECT (.+)\sFROM batch", re.DOTALL)
 
 
-class Batch(tuple[Sequence[Any], ...]):
+class Batch:
     """As a statement's last parameter: rows that it reads `FROM batch`, with `@0` their first item."""
+
+    __slots__ = ("columns", "rows")
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.columns = list(zip(*rows, strict=True))
 
 
 def execute(cursor: Any, statement: Statement) -> Rows:
     """Run one statement on a DB-API cursor. A list among its parameters becomes a JSON array."""
-    given = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
-    if not given or type(given[-1]) is not Batch:
-        sql, order = translate(statement.sql)
-        cursor.execute(sql, [given[index] for index in order])
+    if not statement.parameters:
+        cursor.execute(translate(statement.sql)[0])
         rows: Rows = cursor.fetchall()
         return rows
+    given = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
+    if type(given[-1]) is not Batch:
+        sql, order = translate(statement.sql)
+        cursor.execute(sql, [given[index] for index in order])
+        rows = cursor.fetchall()
+        return rows
     batch = given.pop()
-    if len(batch) == 1:
+    if len(batch.rows) == 1:
         sql, order = translate(statement.sql, len(given), (), 1)
-        given += batch[0]
+        given += batch.rows[0]
         cursor.execute(sql, [given[index] for index in order])
         return ()
-    for at in range(0, len(batch), _MOST_ROWS):
-        _execute_rows(cursor, statement.sql, given, batch[at : at + _MOST_ROWS])
+    if batch.rows:
+        _execute_rows(cursor, statement.sql, given, batch)
     return ()
 
 
-def _execute_rows(cursor: Any, sql: str, given: list[Any], rows: Rows) -> None:
-    """Bind rows as one VALUES list, and a column in which they all agree just once.
+def _execute_rows(cursor: Any, shared: str, given: list[Any], batch: Batch) -> None:
+    """Bind rows as VALUES lists, and a column in which they all agree just once.
 
     That is a fifth of the cost of extracting columns from JSON, and unlike `executemany` it gives
     up the GIL once and not for each row.
     """
-    count, first = len(rows), rows[0]
-    columns = list(zip(*rows, strict=True))
-    varying = (0, *(i for i in _columns_read(sql) if columns[i].count(first[i]) < count))
-    padding = 2 ** (count - 1).bit_length() - count  # few sizes, since each has to be compiled
-    sql, order = translate(sql, len(given), varying, count + padding)
-    parameters = list(chain.from_iterable(zip(*(columns[i] for i in varying), strict=True)))
-    parameters += [0] * (padding * len(varying))
-    constants = [*given, *first]
-    cursor.execute(sql, [*parameters, count, *(constants[index] for index in order)])
+    total, first, columns = len(batch.rows), batch.rows[0], batch.columns
+    varying = (0, *[i for i in _columns_read(shared) if columns[i].count(first[i]) < total])
+    width, constants = len(varying), [*given, *first]
+    for at in range(0, total, _MOST_ROWS):
+        count = min(total - at, _MOST_ROWS)
+        size = 2 ** (count - 1).bit_length()  # few sizes, since each has to be compiled
+        sql, order = translate(shared, len(given), varying, size)
+        parameters = [0] * (size * width)
+        for place, index in enumerate(varying):
+            parameters[place : count * width : width] = columns[index][at : at + count]
+        cursor.execute(sql, [*parameters, count, *[constants[index] for index in order]])
 
 
 @lru_cache
@@ -85,7 +96,9 @@ def translate(
     sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
     sql = sql.removesuffix(" SKIP LOCKED")
     sql = sql.replace("NOT parked", "parked = 0").replace("strpos(", "instr(")
-    if rows and not varying:
+    if rows == 1 and (plain := _PLAIN_INSERT.fullmatch(sql)):
+        sql = f"{plain[1]} VALUES ({plain[2]})"  # for which SQLite keeps no statement journal
+    elif rows and not varying:
         sql = f"WITH batch AS (SELECT 1)\n{sql}"
     elif rows:
         values = ",".join([f"({','.join('?' * len(varying))})"] * rows)
@@ -113,9 +126,12 @@ def run(name: str, *parameters: Any) -> Statement:
     return Statement(SQL[name], parameters)
 
 
-def run_batch(name: str, fields: tuple[str, ...], rows: Rows, *parameters: Any) -> Statement:
+def run_batch(
+    name: str, fields: tuple[str, ...], rows: Rows | Batch, *parameters: Any
+) -> Statement:
     """Name a statement that reads the `fields` of `rows`, each as `@field`."""
-    return Statement(_numbered(name, fields), (*parameters, Batch(rows)))
+    batch = rows if isinstance(rows, Batch) else Batch(rows)
+    return Statement(_numbered(name, fields), (*parameters, batch))
 
 
 @lru_cache
