@@ -23,7 +23,7 @@ cluster: .venv/dev.installed  ## Start Redis, etcd and three nodes on the ports 
 	@exec $(BIN)/python -u -m tests.drill.cluster_local $(PORT)
 
 test: .venv/dev.installed  ## Run every test, with a throwaway PostgreSQL, Redis and etcd
-	$(BIN)/pytest -n $(WORKERS) --maxschedchunk=1 $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 quick: .venv/dev.installed  ## Run the tests that need no server, browser or subprocess
 	$(BIN)/pytest -n $(WORKERS) --dist=worksteal -m quick $(ARGS)

@@ -63,7 +63,7 @@ def data_files(package):
 def test_the_tutorial_and_the_example_projects_work_from_a_fresh_environment(
     tmp_path, postgres_server
 ):
-    """uv installs the wheel and its dependencies, and then pip puts the git URL in its place."""
+    """uv installs the wheel and its dependencies, and pip then installs the same from a git URL."""
     home, source = tmp_path / "home", tmp_path / "source"
     home.mkdir()
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=home)
@@ -75,7 +75,7 @@ def test_the_tutorial_and_the_example_projects_work_from_a_fresh_environment(
         built = shutil.copy(wheel(source), home)
     run(*uv, built, "pytest", cwd=home)
     check_installed(home)
-    follow_the_tutorial(home / "from_wheel", home / "venv/bin")
+    follow_the_tutorial(home / "tutorial", home / "venv/bin")
 
     for name, (needs, command) in PROJECTS.items():
         project = shutil.copytree(ROOT / "examples" / name, home / name, ignore=NOT_COMPILED)
@@ -85,10 +85,14 @@ def test_the_tutorial_and_the_example_projects_work_from_a_fresh_environment(
         database = f"{postgres_server.url.rpartition('/')[0]}/{name}"
         run(home / "venv/bin/python", *command, cwd=project, DATABASE_URL=database)
 
+    from_wheel = installed_files(home)
     with snapshot(source):
         run(*pip, "--force-reinstall", "--no-deps", *pinned, git_url(source), cwd=home)
-    check_installed(home)
-    follow_the_tutorial(home / "from_git", home / "venv/bin")
+    assert installed_files(home) == from_wheel
+    shutil.copy(ROOT / "examples/invoices.py", home)
+    ask = ["quote.ask", "--app", "invoices.py:app", "--value", '{"customer": "acme", "seats": 3}']
+    assert "3600" in run("venv/bin/duly", "run", *ask, cwd=home)
+    assert "quote.ask" in run("venv/bin/duly", "list", "--state", "completed", "--json", cwd=home)
 
 
 @contextmanager
@@ -99,6 +103,14 @@ def snapshot(source):
         shutil.copy(ROOT / name, source)
     yield
     shutil.rmtree(source)
+
+
+def installed_files(home):
+    """Both packages, and what the installer was told of their dependencies and commands."""
+    [site] = home.glob("venv/lib/*/site-packages")
+    patterns = "duly/**/*", "pytest_duly/**/*", "duly-*/METADATA", "duly-*/entry_points.txt"
+    files = (path for pattern in patterns for path in site.glob(pattern) if path.is_file())
+    return {path: path.read_bytes() for path in files if path.suffix != ".pyc"}
 
 
 def check_installed(home):

@@ -1,6 +1,6 @@
 """A real server, and real Chromium on its console.
 
-The tests of a file share one browser, and so one event loop: each file sets `pytestmark`, and each
+These tests share one browser, and so one event loop: each file sets `pytestmark`, and each
 async fixture names that loop. Every test has its own store, server and browser context.
 """
 
@@ -23,14 +23,14 @@ def backend(sqlite_backend):
     return sqlite_backend
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def app(store_url):
     app = duly.App(store_url)
     yield app
     await app.close()
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def site(app):
     """The address of a server without a worker, under `--no-auth`."""
     sock, stop = server.bind("127.0.0.1", 0), asyncio.Event()
@@ -41,7 +41,7 @@ async def site(app):
     await task
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def browser():
     async with async_playwright() as playwright:
         launched = await launch_chromium(playwright)
@@ -55,7 +55,7 @@ def complaints():
     return []
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def page(site, browser, complaints):
     """A tab whose addresses are relative to the server. Any error in it fails the test."""
     size = {"width": 1280, "height": 800}

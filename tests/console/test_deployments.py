@@ -16,7 +16,7 @@ from tests.engine.kit import Job, raiser
 from tests.seasons.paid import work
 from tests.support.nginx import PROGRAM, Nginx
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 ADA = duly.Caller("ada", roles={"operator"})
 STORES = {"two nodes": "postgres", "direct": "redis", "mounted": "sqlite", "https": "sqlite"}
@@ -43,7 +43,7 @@ async def serving(site):
         await task
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def site(way, app, store_url):
     """The address under which the console lies."""
     if way == "mounted":

@@ -8,7 +8,7 @@ from tests.engine.kit import Job, drain, raiser
 from tests.engine.test_failures import fail
 from tests.support.sizes import size
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_each_way_to_fail_needs_attention_by_its_cause(app, page, confirm, follow):

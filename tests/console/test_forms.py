@@ -23,7 +23,7 @@ from duly.web.console.forms import tidy
 from duly.web.core.pages import Form, Input
 from tests.engine.kit import Job, drain, raiser
 
-in_browser = pytest.mark.asyncio(loop_scope="module")
+in_browser = pytest.mark.asyncio(loop_scope="session")
 
 
 @pytest.fixture

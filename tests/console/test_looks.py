@@ -6,7 +6,7 @@ from duly.web.console.menu import SECTIONS
 from duly.web.core.pages import ConsolePage
 from tests.console.shop import Shop
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 # The scheme changes only colours, so the second look at a page has only the rules about those.

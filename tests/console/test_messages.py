@@ -8,7 +8,7 @@ from duly.delivery import Delivery
 from tests.console.test_pages import Pigeon, message
 from tests.seasons.paid import work
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 LONG = "w" * 100
 PHONE = {"width": 375, "height": 667}

@@ -21,7 +21,7 @@ from duly.web import asgi
 from tests.seasons.paid import work
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 HOSTILE = "\"'><img src=x onerror=alert(1)>{{7*7}}{id}/../&a=#"
 CLOSED = datetime.now(UTC) - timedelta(days=1)

@@ -20,7 +20,7 @@ from duly.web import server
 from duly.web.console.menu import SECTIONS
 from duly.web.core.pages import Action
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 class Job(BaseModel):

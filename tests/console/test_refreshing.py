@@ -8,10 +8,10 @@ from playwright.async_api import expect
 
 from tests.engine.kit import Job, raiser
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def job(app, page):
     await page.clock.install(time=0)
     await page.clock.pause_at(3600)

@@ -18,7 +18,7 @@ from tests.engine.kit import Job, drain, raiser
 from tests.store.driver import claim
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 HOSTILE = "</pre></td>\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}{id}"
 

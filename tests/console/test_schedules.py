@@ -6,7 +6,7 @@ from duly.engine.app import runtime_of
 from duly.engine.worker.schedules import Schedules
 from tests.engine.kit import Job, doubler
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_a_schedule_shows_its_skipped_ticks_and_is_steered(app, backend, page, confirm):

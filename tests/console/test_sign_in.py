@@ -15,7 +15,7 @@ from duly.access import tokens
 from duly.audit import list_holds, place_hold
 from duly.web.console import sessions
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 OURS = {"Origin": "http://shop.test"}
 YES = {"confirmed": "yes", "reason": "a dispute"}
@@ -40,7 +40,7 @@ def mount(app):
     return httpx.AsyncClient(transport=httpx.ASGITransport(site), base_url="http://shop.test/duly")
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(app):
     async with mount(app) as client:
         yield client

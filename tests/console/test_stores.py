@@ -21,7 +21,7 @@ from tests.seasons.paid import work
 from tests.support.backends import BACKENDS
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 PAGES = {
     part.path for section in SECTIONS for part in section.parts if isinstance(part, ConsolePage)
@@ -39,7 +39,7 @@ def provider():
     return FakeProvider()
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def get(app, provider):
     """Ask for a page, and note which. `id` goes into the path where that has one."""
     Delivery(app, [Pigeon])

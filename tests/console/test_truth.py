@@ -16,7 +16,7 @@ from tests.support.commands import run_duly
 from tests.support.nodes import die, join
 from tests.support.waiting import PATIENCE, until
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_a_node_that_died_is_shown_and_the_cluster_is_not_healthy(

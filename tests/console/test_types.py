@@ -2,7 +2,7 @@ import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 class Export(BaseModel):

@@ -7,7 +7,7 @@ import duly
 from tests.console.test_repairing import HOSTILE
 from tests.workflows.shop import DAY, Order, Shipped, Shop, ending
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_an_operator_signals_replays_and_cancels_a_workflow(

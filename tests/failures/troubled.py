@@ -176,6 +176,14 @@ for path, value in json.loads(os.environ.get("CONSTANTS", "{}")).items():
     setattr(pkgutil.resolve_name(module), name, value)
 
 app = build()
-older_app = build(newer=False)
-exiting_app = build(evolving=exiting)
-stricter_app = build(evolving=stricter)
+_OTHER_APPS = {
+    "older_app": {"newer": False},
+    "exiting_app": {"evolving": exiting},
+    "stricter_app": {"evolving": stricter},
+}
+
+
+def __getattr__(name):
+    if name not in _OTHER_APPS:
+        raise AttributeError(name)
+    return build(**_OTHER_APPS[name])

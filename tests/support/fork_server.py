@@ -17,6 +17,7 @@ import socket
 import sys
 import time
 import types
+from importlib.resources import files
 from pathlib import Path
 
 # Not gRPC, whose threads do not survive a fork.
@@ -28,14 +29,27 @@ PRELOADED = (
     *("duly.store.postgres.store", "duly.store.redis.store", "duly.store.sqlite"),
     *("duly.web.seasons.routes", "duly.delivery.http_pool", "duly.cli.operations.views"),
     *("asyncpg", "redis.asyncio", "aiohttp", "uvicorn", "uvloop", "rich.console", "rich.table"),
+    *("psycopg", "uvicorn.lifespan.off", "cryptography.hazmat.primitives.ciphers.aead"),
 )
 LONGEST_REQUEST = 100_000
 
 
 def warm_up():
     """Do once what each command would do first."""
+    from duly import App
     from duly.cli import program
+    from duly.delivery import Delivery
+    from duly.seasons import Seasons
+    from duly.store.redis.scripts import load_script
+    from duly.web.api import Api
+    from duly.web.console.drawing import _templates
 
+    app = App("sqlite:///never-opened.db")
+    Delivery(app), Seasons(app), Api(app)._build()
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+    for path in (files("duly.store.redis") / "lua").glob("*.lua"):
+        load_script(path.stem)
     commands = [each for group in program.GROUPS for each in program.load(group).values()]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
@@ -169,6 +183,7 @@ if __name__ == "__main__":
     if not sys.argv[2:]:
         warm_up()
     shared.update(sys.modules)
+    gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)  # as `duly serve` does
     this = sys.modules["__main__"]  # stays alive when `run` replaces it

@@ -2,11 +2,13 @@
 
 It follows the names in a test, its parameters and its fixtures through the code under tests/, and
 looks for a way to start a process. Where that misses one, the test fails as it starts it.
-It also puts the `long` tests first and the quick ones last, so that parallel workers end together.
+It also puts the files with `long` tests first and the quick tests last, so that parallel workers end together.
 """
 
 import functools
 import inspect
+import os
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -19,9 +21,8 @@ _STARTERS |= {"create_subprocess_exec", "create_subprocess_shell"}
 _STARTERS |= {"async_playwright", "sync_playwright"}
 # A parameter with such a name picks a server, through `request.getfixturevalue`.
 _SERVERS = ("postgres", "redis", "etcd")
-_STARTING = {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
+_STARTING = [(subprocess.Popen, "__init__"), (os, "fork"), (os, "posix_spawn"), (os, "system")]
 _ADVICE = "this test counts as quick, but {}; mark it with @pytest.mark.starts_process"
-_running = []
 
 
 def _is_ours(thing):
@@ -92,9 +93,8 @@ def _with_server_fixtures(names):
     return [*names, *(servers[name] for name in names if name in servers)]
 
 
-def _refuse_process(event, _):
-    if event in _STARTING and _running:
-        pytest.fail(_ADVICE.format("starts a process"))
+def _refuse_process(*_, **__):
+    pytest.fail(_ADVICE.format("starts a process"))
 
 
 def pytest_configure(config):
@@ -104,7 +104,6 @@ def pytest_configure(config):
         "long: takes ten seconds or more, and so goes first",
     ):
         config.addinivalue_line("markers", marker)
-    sys.addaudithook(_refuse_process)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -120,13 +119,14 @@ def _marked_quick(item):
 
 
 def _guarded(item):
-    _running[:] = [item] if _marked_quick(item) else []
-    try:
+    if not _marked_quick(item):
+        return (yield)
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in _STARTING:
+            patch.setattr(owner, name, _refuse_process)
         result = yield
-    finally:
-        _running.clear()
     # A server that an earlier test has started comes without a new process.
-    if _marked_quick(item) and _fixture_starts_process(item, item._request.fixturenames):
+    if _fixture_starts_process(item, item._request.fixturenames):
         pytest.fail(_ADVICE.format("asks for a server"))
     return result
 

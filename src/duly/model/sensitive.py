@@ -16,6 +16,7 @@ from duly.model.errors import DeclarationError
 Mode: TypeAlias = Literal["omit", "hash", "mask", "show"]
 STRICTEST_FIRST: tuple[Mode, ...] = get_args(Mode)
 SECRET_TYPES = (SecretStr, SecretBytes, Secret)
+_SCALARS = (str, int, float, bool, bytes, type(None))
 
 # Qualifiers that say nothing about a field's JSON form.
 _TRANSPARENT = ("Required", "NotRequired", "ReadOnly", "Final")
@@ -96,6 +97,8 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
     if hasattr(annotation, "__supertype__"):  # a NewType
         return _shapes(annotation.__supertype__, known)
     base = origin or annotation
+    if type(base) is type and base in _SCALARS:  # the tests below ask every kind of mapping
+        return []
     if isinstance(base, type) and issubclass(base, SECRET_TYPES):
         return [Shape("omit", secret_type=True)]
     if isinstance(base, type) and issubclass(base, Mapping) and not hasattr(base, "__total__"):

@@ -29,15 +29,11 @@ class Batch:
 
 def execute(cursor: Any, statement: Statement) -> Rows:
     """Run one statement on a DB-API cursor. A list among its parameters becomes a JSON array."""
-    if not statement.parameters:
-        cursor.execute(translate(statement.sql)[0])
-        rows: Rows = cursor.fetchall()
-        return rows
-    given = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
-    if type(given[-1]) is not Batch:
+    given: list[Any] = [to_json(p).decode() if type(p) is list else p for p in statement.parameters]
+    if not given or type(given[-1]) is not Batch:
         sql, order = translate(statement.sql)
         cursor.execute(sql, [given[index] for index in order])
-        rows = cursor.fetchall()
+        rows: Rows = cursor.fetchall()
         return rows
     batch = given.pop()
     if len(batch.rows) == 1:

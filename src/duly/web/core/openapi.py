@@ -1,6 +1,8 @@
 """Describes each endpoint, and gathers the descriptions into the OpenAPI 3.1 document."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -187,6 +189,13 @@ def describe_models(
     *models: type[BaseModel], package: str = "delivery"
 ) -> tuple[list[Schema], dict[str, Schema]]:
     """Return a reference to each model of a package, and the definitions that they refer to."""
+    return copy.deepcopy(_models_described(models, package))
+
+
+@lru_cache(maxsize=32)  # routes are built again for each app, and after each new operation
+def _models_described(
+    models: tuple[type[BaseModel], ...], package: str
+) -> tuple[list[Schema], dict[str, Schema]]:
     prefix = f"duly.{package}."
     references, shared = models_json_schema(
         [(model, "validation") for model in models],
