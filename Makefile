@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
+# Or each process of the tests would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Twice the cores of a small machine, since tests spend about half of their time waiting.
 WORKERS ?= 4

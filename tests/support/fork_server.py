@@ -178,12 +178,14 @@ if __name__ == "__main__":
     standard = [folder for folder in sys.path if folder not in given]
     shared = {}
     atexit.register(spare, shared)  # the first, so it runs last
+    gc.disable()
     for preloaded in sys.argv[2:] or PRELOADED:
         importlib.import_module(preloaded)
     if not sys.argv[2:]:
         warm_up()
     shared.update(sys.modules)
     gc.collect()
+    gc.enable()
     gc.freeze()
     gc.set_threshold(20_000)  # as `duly serve` does
     this = sys.modules["__main__"]  # stays alive when `run` replaces it

@@ -1,6 +1,5 @@
 """Cuts what every test pays: for syncs to disk, for compiling, and for collecting garbage."""
 
-import compileall
 import contextlib
 import gc
 import os
@@ -11,7 +10,9 @@ from pathlib import Path
 
 import pytest
 from _pytest.assertion import rewrite
+from _pytest.unraisableexception import gc_collect_iterations_key
 
+from duly.engine.support.garbage import lasting
 from tests.support.postgres import Daemon, PostgresServer
 
 _MEMORY = Path("/dev/shm")
@@ -40,9 +41,11 @@ def pytest_configure(config):
         if not config.option.basetemp:
             folder = config.option.basetemp = tempfile.mkdtemp(prefix="duly-", dir=_MEMORY)
             config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    if not hasattr(config, "workerinput"):
-        # Under PYTHONDONTWRITEBYTECODE, each process of a test would compile Duly again.
-        compileall.compile_dir(_ROOT / "src", quiet=2)
+    config.stash[gc_collect_iterations_key] = 1  # at the end, where pytest would collect five times
+    if hasattr(config, "workerinput") and sys.platform == "linux":
+        # A thread that wakes waits its turn, which saves a third of the switches between them.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _compile_share(config):
@@ -51,7 +54,7 @@ def _compile_share(config):
     first, step = int(worker["workerid"].removeprefix("gw")), worker["workercount"]
     for source in sorted(_ROOT.glob("tests/**/test_*.py"))[first::step]:
         cached = rewrite.get_cache_dir(source) / (source.stem + rewrite.PYC_TAIL)
-        if rewrite.try_makedirs(cached.parent) and not rewrite._read_pyc(source, cached):
+        if rewrite.try_makedirs(cached.parent) and not cached.exists():
             with contextlib.suppress(SyntaxError):  # collecting the file reports it
                 stamp, code = rewrite._rewrite_test(source, config)
                 rewrite._write_pyc(config.stash[rewrite.assertstate_key], code, stamp, cached)
@@ -59,15 +62,9 @@ def _compile_share(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection(session):
-    """Cache the compiled tests, and keep all that they import out of the collector's rounds."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "dont_write_bytecode", False)
-        gc.disable()
-        try:
-            if hasattr(session.config, "workerinput"):
-                _compile_share(session.config)
-            return (yield)
-        finally:
-            gc.freeze()
-            gc.set_threshold(20_000, 10, 10)
-            gc.enable()
+    """Keep all that the tests import out of the collector's rounds."""
+    gc.set_threshold(20_000, 10, 50)
+    with lasting():
+        if hasattr(session.config, "workerinput"):
+            _compile_share(session.config)
+        return (yield)

@@ -2,7 +2,7 @@
 
 It follows the names in a test, its parameters and its fixtures through the code under tests/, and
 looks for a way to start a process. Where that misses one, the test fails as it starts it.
-It also puts the files with `long` tests first and the quick tests last, so that parallel workers end together.
+It also puts the `long` tests first and the quick ones last, so that parallel workers end together.
 """
 
 import functools
@@ -76,11 +76,15 @@ def _fixture_starts_process(item, names):
     return any(_function_starts_process(each[-1].func) for each in definitions if each)
 
 
+def _picks_server(parameters):
+    return any(isinstance(each, str) and each in _SERVERS for each in parameters)
+
+
 def _is_quick(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return not (
         item.get_closest_marker("starts_process")
-        or any(isinstance(each, str) and each in _SERVERS for each in parameters)
+        or _picks_server(parameters)
         or _function_starts_process(item.function)
         or _starts_process(parameters)
         or _fixture_starts_process(item, _with_server_fixtures(item.fixturenames))
@@ -104,6 +108,15 @@ def pytest_configure(config):
         "long: takes ten seconds or more, and so goes first",
     ):
         config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_generate_tests(metafunc):
+    """Under `-m quick`, do not build the two thousand cases on servers only to drop them."""
+    yield
+    if metafunc.config.option.markexpr == "quick":
+        cases = metafunc._calls
+        metafunc._calls = [it for it in cases if not _picks_server(it.params.values())] or cases
 
 
 @pytest.hookimpl(tryfirst=True)

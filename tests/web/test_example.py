@@ -16,7 +16,6 @@ from duly.model.caller import ROLES
 from duly.model.states import MESSAGE_TYPE
 from duly.seasons import Seasons
 from duly.web import server
-from tests.support.sizes import size
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "invoices.py"
 SEASON = EXAMPLE.with_name("season")
@@ -53,13 +52,7 @@ async def test_no_answer_is_a_500_or_outside_the_schema(sqlite_backend, tmp_path
         tester = await asyncio.create_subprocess_exec(
             *(Path(sys.executable).with_name("schemathesis"), "run", url, "--seed", "17"),
             *("--header", f"Authorization: Bearer {token}", "--checks", ",".join(CHECKS)),
-            *(
-                "--phases",
-                "fuzzing,stateful",
-                "--max-examples",
-                str(size(4, drill=10)),
-                "--no-color",
-            ),
+            *("--phases", "fuzzing,stateful", "--max-examples", "10", "--no-color"),
             cwd=tmp_path,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

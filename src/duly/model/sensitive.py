@@ -16,7 +16,6 @@ from duly.model.errors import DeclarationError
 Mode: TypeAlias = Literal["omit", "hash", "mask", "show"]
 STRICTEST_FIRST: tuple[Mode, ...] = get_args(Mode)
 SECRET_TYPES = (SecretStr, SecretBytes, Secret)
-_SCALARS = (str, int, float, bool, bytes, type(None))
 
 # Qualifiers that say nothing about a field's JSON form.
 _TRANSPARENT = ("Required", "NotRequired", "ReadOnly", "Final")
@@ -97,11 +96,9 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
     if hasattr(annotation, "__supertype__"):  # a NewType
         return _shapes(annotation.__supertype__, known)
     base = origin or annotation
-    if type(base) is type and base in _SCALARS:  # the tests below ask every kind of mapping
-        return []
     if isinstance(base, type) and issubclass(base, SECRET_TYPES):
         return [Shape("omit", secret_type=True)]
-    if isinstance(base, type) and issubclass(base, Mapping) and not hasattr(base, "__total__"):
+    if _is_mapping(base):
         if arguments and _has_marks(_shapes(arguments[0], known)):
             return [Shape("omit", items=_shapes(arguments[-1], known))]  # its keys are sensitive
         return [Shape(items=_shapes(arguments[-1] if arguments else Any, known), open=True)]
@@ -113,6 +110,12 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
         return [Shape(items=[shape for item in arguments for shape in _shapes(item, known)])]
     is_open = not isinstance(base, type) or base in (Any, object, list, tuple, set, frozenset)
     return [Shape(open=True)] if is_open and base is not Ellipsis else []
+
+
+def _is_mapping(base: Any) -> bool:
+    """For a class that is none, `issubclass` would go through every kind of mapping there is."""
+    may_be = isinstance(base, type) and hasattr(base, "keys") and not hasattr(base, "__total__")
+    return may_be and issubclass(base, Mapping)
 
 
 def _has_marks(shapes: list[Shape]) -> bool:
