@@ -132,17 +132,22 @@ class Operation(Generic[V, O]):
         """
         (given, names), due = paired(values, keys), due_time(delay, at)
         rest = None, check_priority(priority), read_expiry(expires), read_tags(tags)
-        requests = [(value, *due, key, *rest) for value, key in zip(given, names, strict=True)]
-        runtime, asker = self._runtime, acting_caller(caller)
+        requests = ((value, *due, key, *rest) for value, key in zip(given, names, strict=True))
         if driving():
-            begun = await calls.steps(self._spec, caller, requests, connection)
-            return [handle_for(runtime, self.name, each) for each in begun]
-        with in_bulk(_BULK_OBJECTS):
-            admissions = await prepare_all(runtime, self._spec, asker, requests)
-            made = await store_all(session := await runtime.session(), admissions, connection)
-            if keys is not None:
-                made = await reconciled(session, self._spec, admissions, made)
-            return [handle_for(runtime, self.name, each) for each in made]
+            begun = await calls.steps(self._spec, caller, list(requests), connection)
+            return [handle_for(self._runtime, self.name, each) for each in begun]
+        with in_bulk(_BULK_OBJECTS):  # by whose end only the handles are left
+            return await self._defer_all(list(requests), acting_caller(caller), connection)
+
+    async def _defer_all(
+        self, requests: list[Request], asker: Caller, connection: object
+    ) -> list[Handle[O]]:
+        runtime = self._runtime
+        admissions = await prepare_all(runtime, self._spec, asker, requests)
+        made = await store_all(session := await runtime.session(), admissions, connection)
+        if [each for each in admissions if each.key]:
+            made = await reconciled(session, self._spec, admissions, made)
+        return [handle_for(runtime, self.name, each) for each in made]
 
     async def find(self, reference: str, *, caller: Caller | str | None = None) -> Handle[O] | None:
         """Return the caller's unfinished operation of this type that has the reference."""

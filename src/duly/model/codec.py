@@ -136,7 +136,7 @@ class Codec(Generic[T]):
             if (marks := self._outer_marks) and type(value) is self.annotation:
                 # Comparing the fields directly is a fifth of the cost of pydantic's own `==`.
                 if copy.__dict__ == value.__dict__ or not self._losses(value, copy):
-                    return marks.mark(text, value)
+                    return marks.mark(text, value) if marks.needed else text
             elif not self._losses(value, copy):
                 return mark(text, value) if self._reader.traits.has_defaults else text
         return self._encode_warily(value, text)

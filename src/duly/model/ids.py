@@ -8,7 +8,7 @@ import uuid
 from duly.model.errors import NotFound
 
 _COUNTER = [f"{count:03x}-" for count in range(4096)]
-_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+_VARIANT = bytes(0x80 | byte & 0x3F for byte in range(256))
 _TAILS = 256
 
 
@@ -37,9 +37,16 @@ class _Source:
                 digits = f"{self._millis:012x}"
                 self._head = f"{digits[:8]}-{digits[8:]}-7"
             if not self._tails:
-                noise = os.urandom(8 * _TAILS).hex(" ", 8).split()
-                self._tails = [f"{_VARIANT[n[0]]}{n[1:4]}-{n[4:]}" for n in noise]
+                self._tails = _random_tails()
             return f"{self._head}{_COUNTER[self._count]}{self._tails.pop()}"
+
+
+def _random_tails() -> list[str]:
+    """Return many of an ID's last two groups."""
+    short, long = bytearray(os.urandom(2 * _TAILS)), os.urandom(6 * _TAILS)
+    short[::2] = short[::2].translate(_VARIANT)
+    groups = zip(short.hex(" ", 2).split(), long.hex(" ", 6).split(), strict=True)
+    return list(map("-".join, groups))
 
 
 _source = _Source()

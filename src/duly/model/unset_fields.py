@@ -50,6 +50,7 @@ class OuterMarks:
             name for name, it in model.model_fields.items() if not (it.is_required() or it.exclude)
         )
         self._keys = [(name, f'"{name}":', f'"{name}{OUTER}') for name in optional]
+        self.needed = bool(self._holders or self._keys)
 
     def mark(self, text: str, value: Any) -> str:
         """Return `text`, which is the JSON of `value`, with its marks."""

@@ -185,7 +185,8 @@ def new_admission(
     if parent := current_attempt.get():
         causation_id = parent.claim.id
         correlation_id = parent.claim.correlation_id or causation_id
-    terms, view = spec.terms, spec.values.projection.view(text, hash_key)
+    terms, projection = spec.terms, spec.values.projection
+    view = projection.view(text, hash_key) if projection.needed else None
     if expiry is not None or spec.gated or spec.tags or tags:
         options = spec.options if expiry is None else spec.options.expiring(expiry)
         if spec.gated and not inline:

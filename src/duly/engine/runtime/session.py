@@ -235,9 +235,15 @@ class Session:
     async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         with self.meters.timing("admit"):
             refusals = await self.store.admit(admissions)
+        # That is still before their callers go on, but after the next batch has gone out.
+        self.loop.call_soon(self._count_and_tell, admissions, refusals)
+        return refusals
+
+    def _count_and_tell(
+        self, admissions: Sequence[Admission], refusals: Sequence[Refusal | None]
+    ) -> None:
         self.meters.admitted(admissions, refusals)
         self._tell(admissions)
-        return refusals
 
     def _tell(self, admissions: Sequence[Admission]) -> None:
         self.activity.touch()

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from duly.engine.support import traces
-from duly.model.caller import ANONYMOUS, Caller, as_caller, load_caller, with_local_keys
+from duly.model.caller import ANONYMOUS, LOCAL, Caller, as_caller, load_caller, with_local_keys
 from duly.model.progress import Progress
 from duly.store.drivers import Link
 from duly.store.port import Claim, Store
@@ -73,12 +73,14 @@ current_attempt: ContextVar[RunningAttempt | None] = ContextVar("duly.attempt", 
 
 def acting_caller(given: Caller | str | None) -> Caller:
     """Read a `caller=` argument, which inside a handler defaults to the handler's own caller."""
-    if given is None and (attempt := current_attempt.get()):
-        caller = load_caller(attempt.claim.owner, attempt.claim.roles)
-        # A handler chooses its own keys, so the anonymous caller's need not be refused.
-        local_keys = attempt.began_in_format_1 or caller.owner == ANONYMOUS.owner
-        return with_local_keys(caller) if local_keys else caller
-    return as_caller(given)
+    if given is not None:
+        return as_caller(given)
+    if not (attempt := current_attempt.get()):
+        return LOCAL
+    caller = load_caller(attempt.claim.owner, attempt.claim.roles)
+    # A handler chooses its own keys, so the anonymous caller's need not be refused.
+    local_keys = attempt.began_in_format_1 or caller.owner == ANONYMOUS.owner
+    return with_local_keys(caller) if local_keys else caller
 
 
 def labels(claim: Claim) -> dict[str, object]:

@@ -63,14 +63,14 @@ def _insert(new: Sequence[Admission], now: int) -> Script[None]:
     latest = 0
     if "lane" in used:
         turns, latest = yield from gather("last turns", list({a.lane for a in new if a.lane}), now)
-    rows = []
+    rows, timed = [], "delay" in used or "at" in used
     for a in new:
         turn, parked = None, False
         if a.lane:
             latest += 1
             parked = turns[a.lane] is not None or a.lane.startswith(UNCHECKED)
             turn = turns[a.lane] = max((turns[a.lane] or 0) + 1, latest)
-        due = due_at(now, a.delay, a.at)
+        due = due_at(now, a.delay, a.at) if timed else now
         expires = a.expires_at if a.expires_in is None else now + a.expires_in
         if expires is not None:
             due = max(min(due, expires), now)
