@@ -13,7 +13,7 @@ FAULTS ?= 10000
 CALM ?= 4
 NOW := $(shell date +%s)
 SEED ?= $(NOW)
-DRILL = DRILL_SEED=$(SEED) $(BIN)/pytest -q -s --timeout=0 --on-disk
+DRILL = DRILL_SEED=$(SEED) $(BIN)/pytest -q -s --timeout=0 --on-disk -o tmp_path_retention_policy=all
 
 .PHONY: run cluster test quick drill smoke lint docs bench lock proto reference picture
 

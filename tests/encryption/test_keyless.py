@@ -1,9 +1,11 @@
 """A process that lacks a key leaves that work alone, and one with none stores no clear text."""
 
+import asyncio
 import re
 import sqlite3
 from contextlib import closing
 
+import grpc
 import httpx
 import psycopg
 import pytest
@@ -18,6 +20,9 @@ from duly.model.caller import ROLES
 from duly.model.ids import new_id
 from duly.model.keyring import new_key
 from duly.model.states import State
+from duly.rpc import delivery_pb2 as wire
+from duly.rpc.delivery_pb2_grpc import DeliveryStub
+from duly.rpc.server import Server
 from duly.store.clear_text import ClearTextRefused
 from duly.store.inbox import Signal
 from duly.store.port import Document, Key, ScheduleChange
@@ -94,6 +99,22 @@ async def test_a_server_without_keys_tells_an_operator_which_it_lacks(apps):
         answer = (await http.get("/api/v1/destinations/billing")).json()
         assert (answer["status"], answer["code"]) == (503, "encryption.missing_key")
         assert "detail" not in answer
+
+
+async def test_a_grpc_server_without_keys_is_unavailable_for_what_needs_one(apps):
+    whole, lacking = apps(NEW), apps()
+    await Delivery(whole).destinations.put("billing", {"type": "http", "url": "https://a.example"})
+    Delivery(lacking)
+    request = wire.SubmitRequest(message={"destination": "billing", "payload_json": "1"})
+    server, stop = Server(lacking, "127.0.0.1", 0, no_auth=True), asyncio.Event()
+    serving = asyncio.create_task(server.serve(stop, 1))
+    async with grpc.aio.insecure_channel(server.address) as channel:
+        with pytest.raises(grpc.aio.AioRpcError) as refusal:
+            await DeliveryStub(channel).Submit(request, wait_for_ready=True)
+    stop.set()
+    await serving
+    assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
+    assert refusal.value.trailing_metadata()["duly-code"] == "encryption.missing_key"
 
 
 async def test_a_workflow_whose_signal_needs_the_key_is_left_too(apps):

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 from datetime import UTC, datetime, timedelta, timezone
 from uuid import UUID, uuid4
@@ -126,6 +127,23 @@ async def test_defer_many_gives_a_handle_for_each_value_in_order(app):
     await drain(app, 100)
     assert [(await handle.result(0)).n for handle in handles] == list(range(0, 600, 2))
     assert await double.defer_many([]) == []
+
+
+async def test_defer_many_leaves_the_collector_as_it_found_it(app):
+    double, before, during = doubler(app), (700, 10, 10), []
+
+    @app.operation("guarded", authorize=lambda caller, value: during.append(gc.get_threshold()))
+    async def guarded(value: Job) -> None: ...
+
+    ours = gc.get_threshold()
+    gc.set_threshold(*before)
+    try:
+        await asyncio.gather(double.defer_many([Job()]), double.defer_many([Job()] * 2))
+        with pytest.raises(duly.Forbidden):
+            await guarded.defer_many([Job()])
+        assert during[0] > before == gc.get_threshold()
+    finally:
+        gc.set_threshold(*ours)
 
 
 async def test_defer_many_stores_more_than_one_commit_holds(app):

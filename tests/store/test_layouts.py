@@ -93,8 +93,9 @@ async def contents(store):
     return set(map(tuple, await store.select(sql)))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-async def test_postgres_shortcuts_write_what_its_functions_do(twins, seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "few"), [(1, 0), (2, calls._FEW)])
+async def test_postgres_shortcuts_write_what_its_functions_do(twins, seed, few, monkeypatch):
+    monkeypatch.setattr(calls, "_FEW", few)  # with 0, columns go as those of a large batch do
     quick, full = twins
     chance, taken, run = random.Random(seed), [], shortcuts._run
 

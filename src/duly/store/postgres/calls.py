@@ -26,7 +26,7 @@ from duly.store.sql.script import Rows, Script, Statement
 from duly.store.unchecked import Placement
 
 Form: TypeAlias = Literal["null", "same", "array", "literal"]
-_FEW = 64
+_FEW = 64  # rows, up to which a literal saves less than the server spends to parse it
 
 
 class Columns(NamedTuple):
