@@ -150,3 +150,19 @@ async def test_hints_that_come_just_slower_than_the_first_gap_are_throttled_too(
         throttle.announce(Hint.DUE)
         await throttle.close()
     assert (len(sent), gaps[0], gaps[-2], gaps[-1]) == (21, 0.001, 0.016, 0.001)
+
+
+async def test_a_hint_that_is_cut_off_as_the_loop_ends_is_sent_on_closing():
+    sent, sending = [], asyncio.Queue()
+
+    async def send(hint):
+        sent.append(hint)
+        if len(sent) == 1:
+            sending.put_nowait(asyncio.current_task())
+            await asyncio.Event().wait()
+
+    throttle = hints.HintThrottle(send)
+    throttle.announce(Hint.DUE)
+    (await sending.get()).cancel()
+    await throttle.close()
+    assert sent == [Hint.DUE, Hint.DUE]

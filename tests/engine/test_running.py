@@ -129,6 +129,13 @@ async def test_defer_many_gives_a_handle_for_each_value_in_order(app):
     assert await double.defer_many([]) == []
 
 
+@pytest.mark.parametrize("count", [511, 512, 513, 514, 1025])
+async def test_defer_many_stores_each_value_however_the_batch_is_cut(app, count):
+    handles = await doubler(app).defer_many([Job(n=n) for n in range(count)], delay=3600)
+    stored = await (await runtime_of(app).store()).payloads([each.id for each in handles])
+    assert [Job.model_validate_json(stored[each.id].value).n for each in handles] == [*range(count)]
+
+
 async def test_defer_many_leaves_the_collector_as_it_found_it(app):
     double, before, during = doubler(app), (700, 10, 10), []
 
@@ -142,6 +149,12 @@ async def test_defer_many_leaves_the_collector_as_it_found_it(app):
         with pytest.raises(duly.Forbidden):
             await guarded.defer_many([Job()])
         assert during[0] > before == gc.get_threshold()
+
+        deferring = asyncio.create_task(double.defer_many([Job()]))
+        await asyncio.sleep(0)
+        gc.set_threshold(900)
+        await deferring
+        assert gc.get_threshold()[0] == 900
     finally:
         gc.set_threshold(*ours)
 

@@ -2,6 +2,9 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from pydantic import BaseModel
 
+from duly.delivery import Published
+from duly.web.core.openapi import describe_models
+
 
 class Problem(BaseModel):
     name: str
@@ -53,3 +56,8 @@ async def test_answers_fit_the_document(app, shop, local):
             promised = document["paths"][path][method]["responses"][str(answer.status_code)]
             schema = promised["content"][answer.headers["Content-Type"]]["schema"]
             Draft202012Validator(document | schema).validate(answer.json())
+
+
+def test_changing_one_description_of_a_model_leaves_the_next_alone():
+    describe_models(Published)[1].clear()
+    assert "duly.delivery.Published" in describe_models(Published)[1]

@@ -136,7 +136,8 @@ class Operation(Generic[V, O]):
         if driving():
             begun = await calls.steps(self._spec, caller, list(requests), connection)
             return [handle_for(self._runtime, self.name, each) for each in begun]
-        with in_bulk(_BULK_OBJECTS):  # by whose end only the handles are left
+        # The inner call frees all but the handles before the collector runs again.
+        with in_bulk(_BULK_OBJECTS):
             return await self._defer_all(list(requests), acting_caller(caller), connection)
 
     async def _defer_all(

@@ -113,9 +113,11 @@ def _shapes(annotation: Any, known: dict[object, list[Shape]]) -> list[Shape]:
 
 
 def _is_mapping(base: Any) -> bool:
-    """For a class that is none, `issubclass` would go through every kind of mapping there is."""
-    may_be = isinstance(base, type) and hasattr(base, "keys") and not hasattr(base, "__total__")
-    return may_be and issubclass(base, Mapping)
+    if not isinstance(base, type) or hasattr(base, "__total__"):
+        return False
+    # For a class that is no mapping, `issubclass` goes through every kind of mapping there is.
+    is_usual = base in (str, int, float, bool) or BaseModel in base.__mro__
+    return (hasattr(base, "keys") or not is_usual) and issubclass(base, Mapping)
 
 
 def _has_marks(shapes: list[Shape]) -> bool:

@@ -108,5 +108,9 @@ class HintThrottle:
     async def _flush(self) -> bool:
         hint, self._wanted = self._wanted, Hint(0)
         if hint:
-            await self._send(hint)
+            try:
+                await self._send(hint)
+            except asyncio.CancelledError:  # as `asyncio.run` ends, which is before `close`
+                self._wanted |= hint
+                raise
         return bool(hint)

@@ -235,7 +235,7 @@ class Session:
     async def _admit(self, admissions: Sequence[Admission]) -> list[Refusal | None]:
         with self.meters.timing("admit"):
             refusals = await self.store.admit(admissions)
-        # That is still before their callers go on, but after the next batch has gone out.
+        # Put off so that the next batch goes out first. It still runs before the callers do.
         self.loop.call_soon(self._count_and_tell, admissions, refusals)
         return refusals
 

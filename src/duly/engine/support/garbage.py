@@ -5,26 +5,21 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_lock = threading.Lock()
-_thresholds: list[int] = []  # the process's own, and then that of each open block
+_lock = threading.RLock()  # a collection may end the block of a coroutine that was dropped
+_asked: list[int] = []  # by each open block
+_own = _applied = -1  # the program's threshold, and the one that was last set here
 
 
 @contextmanager
 def in_bulk(objects: int = 500_000) -> Iterator[None]:
     """Look for cycles only after so many new objects: ours make none, and each look walks them all."""
-    with _lock:
-        if not _thresholds:
-            _thresholds.append(gc.get_threshold()[0])
-        _thresholds.append(objects)
-        _apply()
+    _asked.append(objects)
     try:
+        _apply()
         yield
     finally:
-        with _lock:
-            del _thresholds[_thresholds.index(objects, 1)]
-            _apply()
-            if len(_thresholds) == 1:
-                _thresholds.clear()
+        _asked.remove(objects)
+        _apply()
 
 
 @contextmanager
@@ -42,4 +37,9 @@ def lasting() -> Iterator[None]:
 
 
 def _apply() -> None:
-    gc.set_threshold(_thresholds[0] and max(_thresholds))  # 0 has turned the collector off
+    global _own, _applied
+    with _lock:
+        if (found := gc.get_threshold()[0]) != _applied:
+            _own = found
+        _applied = _own and max([_own, *_asked])  # 0 has turned the collector off
+        gc.set_threshold(_applied)

@@ -102,7 +102,7 @@ class _NoLoop:
         raise self.driver.refuse(traceback.extract_stack())
 
 
-_at_work: list["Driver"] = []  # on any thread
+_at_work: list["Driver"] = []  # those that are running a workflow's code now, on any thread
 
 
 def driving() -> "Driver | None":

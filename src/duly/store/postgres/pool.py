@@ -30,7 +30,7 @@ class Pool:
         self._hosts = hosts
         self._name = name
         self._setup = setup
-        self._size = size
+        self.size = size
         self._lent = 0
         self._surplus = 0  # places in the room that go when they are next taken
         self._room = asyncio.Semaphore(size)
@@ -44,8 +44,8 @@ class Pool:
 
     def resize(self, size: int) -> None:
         """Lend up to so many from now on."""
-        self._surplus += self._size - size
-        self._size = size
+        self._surplus += self.size - size
+        self.size = size
         while self._surplus < 0:
             self._surplus += 1
             self._room.release()
@@ -73,7 +73,7 @@ class Pool:
         """Take a connection back."""
         self._lent -= 1
         self._room.release()
-        reusable = reusable and self._lent < self._size
+        reusable = reusable and self._lent < self.size
         if connection.is_closed():
             self.forget()  # the server has restarted, most likely
         elif reusable and not self._closed and not connection.is_in_transaction():

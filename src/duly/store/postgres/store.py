@@ -163,9 +163,9 @@ class PostgresStore(SqlStore):
                 raise
             refusals = await self._alone(lambda: calls.admitting(admissions, calls.PATIENCE))
         self._eras.admitted(admissions, refusals)
-        if self._notifying.locked():
-            # A hint has the connection. Were these callers to run first, its answer would wait for
-            # them, and the next batch for that answer.
+        if self._notifying.locked() and self._pool.size == 1 < len(admissions):
+            # A hint has the only connection. Let it finish before these callers take the loop,
+            # or the next batch could not go out until they are all done.
             async with self._notifying:
                 pass
         return refusals

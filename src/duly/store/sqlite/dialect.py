@@ -92,7 +92,7 @@ def translate(
     sql = re.sub(r"([$@])(\d+)", place, sql).replace("duly.", "duly_").replace(" FOR UPDATE", "")
     sql = sql.removesuffix(" SKIP LOCKED")
     sql = sql.replace("NOT parked", "parked = 0").replace("strpos(", "instr(")
-    if rows == 1 and (plain := _PLAIN_INSERT.fullmatch(sql)):
+    if rows and not varying and (plain := _PLAIN_INSERT.fullmatch(sql)):
         sql = f"{plain[1]} VALUES ({plain[2]})"  # for which SQLite keeps no statement journal
     elif rows and not varying:
         sql = f"WITH batch AS (SELECT 1)\n{sql}"
