@@ -148,6 +148,16 @@ async def test_copies_are_found_after_retention_has_taken_the_dead_letters(app, 
     assert await types_left(app) == ["aside"] * 3
 
 
+async def test_what_a_handler_deferred_in_its_last_millisecond_is_no_copy(sqlite_backend):
+    async with duly.App(sqlite_backend.url) as app:
+        letters = await line(app, 1)
+        letters += await app.operations["charge"].defer_many([Note(text="canary")] * 149)
+        await drain(app, 1)
+        await audit.purge(app, duly.Retention(dead_letters=0), confirm=True)
+        await audit.erase(app, *(letter.id for letter in letters), confirm=True)
+        assert len(await app.search(type="aside", limit=200)) == 150
+
+
 async def test_a_copy_that_is_unfinished_or_held_is_named_and_nothing_goes(app):
     [letter] = await line(app, 1)
     replay = await letter.replay()
@@ -190,6 +200,23 @@ async def test_a_redelivered_message_goes_with_the_first(app):
     await drain(app)
     await audit.erase(app, first.message_id, confirm=True)
     assert await app.search() == []
+
+
+async def test_what_a_sink_deferred_in_its_last_millisecond_is_no_copy(sqlite_backend):
+    class Noting(Sink):
+        type: Literal["noting"] = "noting"
+
+        async def send(self, parcel, shared):
+            await aside.defer(Note(text="unrelated"), delay=3600)
+
+    async with duly.App(sqlite_backend.url) as app:
+        aside, delivery = echo_on(app, "aside"), Delivery(app, sinks=[Noting])
+        message = {"sink": {"type": "noting"}, "payload": "canary", "delay_seconds": 0}
+        sent = [await delivery.submit(message) for _ in range(150)]
+        await drain(app, 1)
+        await audit.purge(app, duly.Retention(payloads=0), confirm=True)
+        await audit.erase(app, *(each.message_id for each in sent), confirm=True)
+        assert len(await app.search(type="aside", limit=200)) == 150
 
 
 async def test_replays_of_format_1_are_found_without_an_origin(sqlite_backend):
