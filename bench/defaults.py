@@ -1,8 +1,7 @@
 """Duly as most people run it, beside each store's fastest peer and the last release."""
 
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from bench import engine, posts, stores
 from bench.method import alternate, isolated, on_uvloop, ratio_row, row, scaled
 from bench.peers import dramatiq, huey, pgqueuer
 from bench.release import imported_from
-from bench.server import execute, running_redis
+from bench.server import execute
+from bench.stores import as_usual
 from tests.support.release import Release
 
 CHOICES = {"stores": tuple(stores.NAMES)}
@@ -72,17 +72,6 @@ def peer_for(store: str, fresh: stores.Fresh, scale: float) -> Run:
     return run
 
 
-@contextmanager
-def _running(store: str) -> Iterator[stores.Fresh]:
-    """Redis syncs its log each second, as it usually does."""
-    if store == "redis":
-        with running_redis() as server:
-            yield server.database
-    else:
-        with stores.running(store) as fresh:
-            yield fresh
-
-
 def report(store: str, fresh: stores.Fresh, release: Path, runs: int, scale: float) -> None:
     medians = alternate(
         runs,
@@ -113,5 +102,5 @@ def main(runs: int, scale: float, stores: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder, on_uvloop():
         release = Release(Path(folder)).source
         for store in stores:
-            with _running(store) as fresh:
+            with as_usual(store) as fresh:
                 report(store, fresh, release, runs, scale)

@@ -93,10 +93,17 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     return asyncio.run(result) if inspect.iscoroutine(result) else result
 
 
+@contextmanager
+def new_process() -> Iterator[Callable[..., Any]]:
+    """Yield a way to call functions and coroutine functions in a process, which the first starts."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda function, *arguments: pool.submit(_call, function, arguments).result()
+
+
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function or a coroutine function in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call, function, arguments).result()
+    with new_process() as call:
+        return call(function, *arguments)
 
 
 def alternate(runs: int, **rivals: Callable[[], dict[str, float]]) -> dict[str, dict[str, float]]:

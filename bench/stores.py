@@ -1,4 +1,4 @@
-"""Any of Duly's stores by name, with every commit synced."""
+"""Any of Duly's stores by name."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -26,9 +26,20 @@ def _redis() -> Iterator[str]:
 
 @contextmanager
 def running(store: str, **postgres_settings: object) -> Iterator[Fresh]:
-    """Yield a function whose every call opens another empty store, and gives its URL."""
+    """Yield a function that opens another empty store, which syncs every commit, and gives its URL."""
     if store == "postgres":
         with running_server(**postgres_settings) as server:
             yield server.database
     else:
         yield new_file if store == "sqlite" else _redis
+
+
+@contextmanager
+def as_usual(store: str) -> Iterator[Fresh]:
+    """As `running`, but Redis syncs its log each second, as it usually does."""
+    if store == "redis":
+        with running_redis() as server:
+            yield server.database
+    else:
+        with running(store) as fresh:
+            yield fresh

@@ -124,7 +124,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _is_quick(item):
             item.add_marker("quick")
-    items.sort(key=lambda item: (not item.get_closest_marker("long"), _marked_quick(item)))
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """Going by a file's name mixes the folders that mostly wait with those that keep a core busy."""
+    return not item.get_closest_marker("long"), _marked_quick(item), item.path.name
 
 
 def _marked_quick(item):
