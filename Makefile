@@ -4,8 +4,8 @@ BIN := .venv/bin
 # Or each process of the tests would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Twice the cores of a small machine, since tests spend about half of their time waiting.
-WORKERS ?= 4
+# Enough to keep two cores busy, since tests spend over half of their time waiting.
+WORKERS ?= 5
 ROUNDS ?= 100
 FAILOVERS ?= 5
 FAULTS ?= 10000
