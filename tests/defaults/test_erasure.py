@@ -202,21 +202,28 @@ async def test_a_redelivered_message_goes_with_the_first(app):
     assert await app.search() == []
 
 
-async def test_what_a_sink_deferred_in_its_last_millisecond_is_no_copy(sqlite_backend):
+@pytest.mark.parametrize("delay", [0, 3600])
+@pytest.mark.parametrize("made", ["operation", "message"])
+async def test_what_a_sink_made_in_its_last_millisecond_is_no_copy(sqlite_backend, made, delay):
+    def message(payload, delay):
+        return {"sink": {"type": "noting"}, "payload": payload, "delay_seconds": delay}
+
     class Noting(Sink):
         type: Literal["noting"] = "noting"
 
         async def send(self, parcel, shared):
-            await aside.defer(Note(text="unrelated"), delay=3600)
+            if b"canary" in parcel.body and made == "message":
+                await delivery.submit(message("unrelated", delay))
+            elif b"canary" in parcel.body:
+                await aside.defer(Note(text="unrelated"), delay=delay)
 
     async with duly.App(sqlite_backend.url) as app:
         aside, delivery = echo_on(app, "aside"), Delivery(app, sinks=[Noting])
-        message = {"sink": {"type": "noting"}, "payload": "canary", "delay_seconds": 0}
-        sent = [await delivery.submit(message) for _ in range(150)]
+        sent = [await delivery.submit(message("canary", 0)) for _ in range(100)]
         await drain(app, 1)
         await audit.purge(app, duly.Retention(payloads=0), confirm=True)
         await audit.erase(app, *(each.message_id for each in sent), confirm=True)
-        assert len(await app.search(type="aside", limit=200)) == 150
+        assert len(await app.search(limit=200)) == 100
 
 
 async def test_replays_of_format_1_are_found_without_an_origin(sqlite_backend):

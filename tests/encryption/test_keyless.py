@@ -24,7 +24,7 @@ from duly.rpc import delivery_pb2 as wire
 from duly.rpc.delivery_pb2_grpc import DeliveryStub
 from duly.rpc.server import Server
 from duly.store.clear_text import ClearTextRefused
-from duly.store.inbox import Signal
+from duly.store.inbox import StoredSignal
 from duly.store.port import Document, Key, ScheduleChange
 from duly.store.schedules import ScheduleRow
 from duly.store.unchecked import Placement, unchecked_lane
@@ -162,7 +162,9 @@ async def test_a_process_that_ran_before_the_keys_came_stores_no_clear_text(apps
         lambda: settle(store, held, cause="attempt.failed", cause_data='{"reply":1}'),
         lambda: store.save(held.id, 1, "1"),
         lambda: store.note_progress([(held.id, 1, "1")]),
-        lambda: store.send([Signal(held.id, new_id(), "go", "k", "p", "me", None, "1", None)]),
+        lambda: store.send(
+            [StoredSignal(held.id, new_id(), "go", "k", "p", "me", None, "1", None)]
+        ),
         lambda: store.write_document(Document("registry.r", "name", "1")),
         lambda: store.change_schedules([ScheduleChange("new", None, row._replace(id="new"))]),
         lambda: store.change_schedules([ScheduleChange(row.id, row, row._replace(value="2"))]),

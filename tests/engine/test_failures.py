@@ -13,6 +13,7 @@ from duly.engine.app import runtime_of
 from duly.engine.commands import failures
 from duly.engine.commands.access import Access
 from duly.engine.commands.failures import Selection
+from duly.engine.commands.replay import replay_many
 from duly.metrics import prometheus
 from duly.model.caller import LOCAL
 from duly.model.causes import cause_of
@@ -142,6 +143,15 @@ async def test_an_operator_with_a_tenant_counts_and_dismisses_only_its_own(app):
     with pytest.raises(duly.NotFound):
         await failures.dismiss(runtime, other, access, "known")
     assert await failures.dismiss_all(runtime, Selection("job"), access, "known") == 1
+    assert await counted(app) == [("why", 2)]
+
+
+async def test_an_operator_with_a_tenant_replays_only_its_own(app):
+    runtime, access = runtime_of(app), Access.overseeing(ACME)
+    await fail(app, "why", owner=ACME.owner)
+    others = await fail(app, "why", 2, owner=duly.Caller("bob", "other").owner)
+    assert not (await replay_many(runtime, others, access)).made
+    assert len((await failures.replay_all(runtime, Selection("job"), access)).made) == 1
     assert await counted(app) == [("why", 2)]
 
 

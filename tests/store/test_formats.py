@@ -297,7 +297,7 @@ def die_at_a_step(progress, name, doing):
     if next(steps) == int(sys.argv[1]):
         os.kill(os.getpid(), signal.SIGKILL)
 
-formats.Progress.__setattr__ = die_at_a_step
+formats.MigrationProgress.__setattr__ = die_at_a_step
 asyncio.run(open_store(os.environ["DULY_STORE"]))
 """
 

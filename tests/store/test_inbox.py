@@ -8,7 +8,7 @@ from duly.model.ids import new_id
 from duly.model.states import Event, State
 from duly.model.time import NEVER
 from duly.store import open_store
-from duly.store.inbox import ENDS, SHORT_OUTCOME, Sent, Signal
+from duly.store.inbox import ENDS, SHORT_OUTCOME, Sent, StoredSignal
 from tests.store.driver import admission, admit, claim, events, ids, read, settle
 
 
@@ -30,7 +30,7 @@ async def park(store, held, steps=0, **fields):
 
 def signal(held, name="go", key=None, value="1"):
     key = key or new_id()
-    return Signal(held.id, new_id(), name, key, value, "me", None, value, None)
+    return StoredSignal(held.id, new_id(), name, key, value, "me", None, value, None)
 
 
 async def inbox(store, held, name):

@@ -2,7 +2,7 @@
 
 from duly.model.ids import new_id
 from duly.model.states import State
-from duly.store.inbox import Signal
+from duly.store.inbox import StoredSignal
 from duly.store.parts import PAGE, RowKind, Swap
 from duly.store.port import Document, Key, ScheduleChange, stamp
 from duly.store.schedules import ScheduleRow
@@ -20,7 +20,7 @@ async def fill(store):
     running = await start(store, value=OLD, value_view="view")
     await store.save(running.id, 1, OLD)
     await store.note_progress([(running.id, 1, OLD)])
-    signal = Signal(running.id, new_id(), "go", "key", "print", "me", None, OLD, None)
+    signal = StoredSignal(running.id, new_id(), "go", "key", "print", "me", None, OLD, None)
     await store.send([signal])
     await store.write_document(Document("registry.r", "näme", OLD))
     row = ScheduleRow("daily", "job", 1, "stamp", "{}", OLD)

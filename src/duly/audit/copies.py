@@ -16,7 +16,6 @@ from duly.engine.worker.purge.tombstones import may_have_copies
 from duly.model.endings import DeadLetter, Ended
 from duly.model.options import Options, as_argument
 from duly.model.sealed import Bound, is_damaged, require_clear
-from duly.model.states import MESSAGE_TYPE
 from duly.store.port import Payloads, Query, Store, Stored
 from duly.store.retention import Lineage
 
@@ -108,8 +107,6 @@ def _is_copy(it: _Member, value: str | None, cause: _Member, original: str | Non
         return False  # a handler defers before its end
     if value is not None and original is not None:
         return value == original or _has_as_argument(value, original)
-    if value is not None and cause.type == MESSAGE_TYPE:
-        return it.type == cause.type  # its only follow-up is a report, which this is not
     return it.type == cause.type or None not in (created, ended)
 
 

@@ -18,7 +18,7 @@ from duly.engine.support.sync import twin
 from duly.engine.worker.purge.observers import (
     KIND,
     OVERTAKEN,
-    Progress,
+    ObserverPlace,
     declared,
     load,
     overtaken_at,
@@ -138,7 +138,7 @@ class Journal:
             new = (
                 replace(old, cursor=after)
                 if old.holder
-                else Progress(after, None, await store.now())
+                else ObserverPlace(after, None, await store.now())
             )
             if await store.write_document(new.document(name, version)):
                 return

@@ -12,7 +12,7 @@ from dataclasses import replace
 from duly.audit.feed import POLL, Reader
 from duly.audit.observer_thread import ObserverThread, Round, Target
 from duly.engine.runtime.session import Session
-from duly.engine.worker.purge.observers import Progress, load, overtaken_at
+from duly.engine.worker.purge.observers import ObserverPlace, load, overtaken_at
 from duly.model.errors import StoreError
 from duly.model.time import SECOND
 
@@ -55,7 +55,7 @@ class _Shift:
         self._me = secrets.token_hex(8)
         self._turn = asyncio.Lock()
         self._thread = ObserverThread(observer.target)
-        self._progress = Progress()
+        self._progress = ObserverPlace()
         self._version = 0
         self._deadline = 0.0  # the end of the lease, on this machine's clock
         self._next_check = 0.0  # for a purge that has overtaken it
@@ -146,7 +146,7 @@ class _Shift:
         progress = self._advanced()
         wait = min(1 << min(progress.failures, MAX_BACKOFF), MAX_BACKOFF)
         until = await self._store.now() + wait * SECOND
-        await self._write(Progress(progress.cursor, None, until, progress.failures + 1, error))
+        await self._write(ObserverPlace(progress.cursor, None, until, progress.failures + 1, error))
         self._abandon()
         log.error(
             'observer "%s" failed, and is tried again in %d s: %s%s',
@@ -166,13 +166,13 @@ class _Shift:
             self._round.deadline = deadline
         return True
 
-    async def _write(self, progress: Progress) -> bool:
+    async def _write(self, progress: ObserverPlace) -> bool:
         written = await self._store.write_document(progress.document(self._name, self._version))
         if written:
             self._progress, self._version = progress, self._version + 1
         return written
 
-    def _advanced(self) -> Progress:
+    def _advanced(self) -> ObserverPlace:
         if self._round is None or self._round.reached is None:
             return self._progress
         return replace(self._progress, cursor=self._round.reached, failures=0, error=None)

@@ -21,13 +21,12 @@ from duly.engine.commands.targets import Target
 from duly.engine.commands.ticks import declare_schedule
 from duly.engine.commands.undo_encryption import undo_encryption
 from duly.engine.declare.discovery import importing, name_of
-from duly.engine.declare.handler import Handler, read_handler, read_task, read_workflow
+from duly.engine.declare.handler import HandlerSpec, read_handler, read_task, read_workflow
 from duly.engine.declare.spec import OperationSpec, make_spec
 from duly.engine.handle import Handle, Replays
 from duly.engine.named import ByName
-from duly.engine.operation import Declare, Operation, V, spec_of
-from duly.engine.operation import Handler as ClassHandler
-from duly.engine.options import Declared, DeclareWorkflow, Options, WorkflowOptions
+from duly.engine.operation import Declare, Handler, Operation, V, spec_of
+from duly.engine.options import Declared, DeclareWorkflow, OperationOptions, WorkflowOptions
 from duly.engine.runtime.encryption import EncryptionKeys, KeySource
 from duly.engine.runtime.hooks import AroundHook, Lifespan, LifespanHook, factory
 from duly.engine.runtime.runtime import Runtime
@@ -154,7 +153,7 @@ class App(ByName):
     def retention(self, periods: Retention) -> None:
         self._runtime.retention = periods
 
-    def operation(self, name: str, **options: Unpack[Options]) -> Declare:
+    def operation(self, name: str, **options: Unpack[OperationOptions]) -> Declare:
         """Declare the decorated function, or class with `handle()`, as the operation type `name`.
 
         `deferred` says how its `route` ("POST /invoices") runs it. `retry` is a `Retry`, or `None`
@@ -176,13 +175,15 @@ class App(ByName):
 
     @overload
     def task(
-        self, name: Callable[P, Coroutine[Any, Any, O]], /, **options: Unpack[Options]
+        self, name: Callable[P, Coroutine[Any, Any, O]], /, **options: Unpack[OperationOptions]
     ) -> Task[P, Coroutine[Any, Any, O], O]: ...
     @overload
-    def task(self, name: Callable[P, O], /, **options: Unpack[Options]) -> Task[P, O, O]: ...
+    def task(
+        self, name: Callable[P, O], /, **options: Unpack[OperationOptions]
+    ) -> Task[P, O, O]: ...
     @overload
-    def task(self, name: str | None = None, **options: Unpack[Options]) -> DeclareTask: ...
-    def task(self, name: Any = None, **options: Unpack[Options]) -> Any:
+    def task(self, name: str | None = None, **options: Unpack[OperationOptions]) -> DeclareTask: ...
+    def task(self, name: Any = None, **options: Unpack[OperationOptions]) -> Any:
         """Declare the decorated function as an operation type whose value is its arguments.
 
         It takes the options of `operation`. With no `name`, as in a bare `@app.task`, it is named
@@ -209,7 +210,11 @@ class App(ByName):
         return cast(DeclareWorkflow, lambda body: self._declare(name, body, read_workflow, options))
 
     def _declare(
-        self, name: str, target: Any, read: Callable[[str, Any], Handler], options: Options
+        self,
+        name: str,
+        target: Any,
+        read: Callable[[str, Any], HandlerSpec],
+        options: OperationOptions,
     ) -> Operation[Any, Any]:
         given: dict[str, Any] = {**options}
         for option in ("on_dead_letter", "on_end"):
@@ -222,7 +227,7 @@ class App(ByName):
 
     @overload
     def schedule(
-        self, operation: Operation[V, Any] | type[ClassHandler[V, Any]], value: V, *,
+        self, operation: Operation[V, Any] | type[Handler[V, Any]], value: V, *,
         cron: str | None = None, every: Duration | None = None, zone: str = "UTC",
         overlap: bool = False, catch_up: bool = False, name: str | None = None,
     ) -> None: ...  # fmt: skip

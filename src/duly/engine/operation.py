@@ -19,8 +19,8 @@ from typing import (
 from pydantic import BaseModel
 
 from duly.engine.commands.admit import Request, admit, prepare_all, store_all
+from duly.engine.commands.key_conflicts import reconciled
 from duly.engine.commands.read import referenced
-from duly.engine.commands.repeats import reconciled
 from duly.engine.declare.context import Context
 from duly.engine.declare.spec import OperationSpec, check_priority
 from duly.engine.execution import inline

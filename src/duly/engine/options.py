@@ -18,7 +18,7 @@ from duly.model.time import Duration
 Declared: TypeAlias = Operation[Any, Any] | Task[..., Any, Any] | type[Handler[Any, Any]]
 
 
-class Options(TypedDict, total=False):
+class OperationOptions(TypedDict, total=False):
     """What a declaration takes beside the name."""
 
     deferred: bool
@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
     tags: Callable[[Any], Mapping[str, object] | None] | None
 
 
-class WorkflowOptions(Options, total=False):
+class WorkflowOptions(OperationOptions, total=False):
     """What `App.workflow` takes beside the name."""
 
     signals: Mapping[str, type[BaseModel] | Signal]

@@ -16,7 +16,7 @@ from duly.store.capacity import UNLIMITED, Capacity
 from duly.store.controls import Control
 from duly.store.failures import Failure, Kind, in_brief
 from duly.store.feed import Fed
-from duly.store.inbox import Arrival, Sent, Signal
+from duly.store.inbox import Arrival, Sent, StoredSignal
 from duly.store.labels import WHAT_IT_IS, Labelled, Labels
 from duly.store.port import (
     Admission,
@@ -100,7 +100,9 @@ class EncryptedStore:
             it._replace(admissions=hidden(it.admissions)) if it.admissions else it for it in rows
         ]
 
-    def _signals(self, signals: Sequence[Signal], fingerprints: bool = True) -> list[Signal]:
+    def _signals(
+        self, signals: Sequence[StoredSignal], fingerprints: bool = True
+    ) -> list[StoredSignal]:
         return [self._seal.signal(self.labels.signal(it, fingerprints)) for it in signals]
 
     def _stored(self, it: Stored) -> Stored:
@@ -253,14 +255,16 @@ class EncryptedStore:
         now, pages = await self.bare.arrivals(asked)
         return now, list(map(self._open.arrivals, pages, (each for each, _ in asked)))
 
-    async def send(self, signals: Sequence[Signal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
         sent = await self.bare.send(self._signals(signals))
         if doubts := self._doubts(sent):
             again = self._signals([signals[at] for at in doubts], fingerprints=False)
             _fill(sent, doubts, await self.bare.send(again))
         return sent
 
-    async def signals(self, operation_id: str, ids: Sequence[str] | None = None) -> list[Signal]:
+    async def signals(
+        self, operation_id: str, ids: Sequence[str] | None = None
+    ) -> list[StoredSignal]:
         return list(map(self._open.signal, await self.bare.signals(operation_id, ids)))
 
     async def schedules(self, ids: Sequence[str]) -> dict[str, ScheduleRow]:
@@ -306,7 +310,7 @@ class EncryptedStore:
     def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
         return self._sql.settling(self._settlements(settlements))
 
-    def sending(self, signals: Sequence[Signal]) -> Script[list[Sent]]:
+    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[Sent]]:
         sent = yield from self._sql.sending(self._signals(signals))
         if doubts := self._doubts(sent):
             again = self._signals([signals[at] for at in doubts], fingerprints=False)

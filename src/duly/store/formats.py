@@ -47,16 +47,16 @@ def versioned(sql: str) -> str:
 
 
 @dataclass(slots=True)
-class Progress:
+class MigrationProgress:
     """What a migration is doing."""
 
     doing: str = "waiting for another process that migrates or writes"
 
 
 @contextlib.asynccontextmanager
-async def migrating(where: str) -> AsyncIterator[Progress]:
+async def migrating(where: str) -> AsyncIterator[MigrationProgress]:
     """Log the progress of a migration that takes long."""
-    progress, began = Progress(), time.monotonic()
+    progress, began = MigrationProgress(), time.monotonic()
 
     async def report() -> None:
         while True:

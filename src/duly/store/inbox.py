@@ -29,7 +29,7 @@ class Arrival(NamedTuple):
     roles: str | None
 
 
-class Signal(NamedTuple):
+class StoredSignal(NamedTuple):
     """A message to a workflow. One that is named `ENDS` is only kept, and enters no inbox."""
 
     operation_id: str
@@ -65,8 +65,10 @@ class Inboxes(Protocol):
     async def arrivals(self, asked: Sequence[tuple[str, str]]) -> tuple[int, list[list[Arrival]]]:
         """Return the time, and for each (operation ID, name) the first page of its entries."""
 
-    async def send(self, signals: Sequence[Signal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
         """Store signals, in order."""
 
-    async def signals(self, operation_id: str, ids: Sequence[str] | None = None) -> list[Signal]:
+    async def signals(
+        self, operation_id: str, ids: Sequence[str] | None = None
+    ) -> list[StoredSignal]:
         """Return some of an operation's signals, received or not; or all, without their values."""

@@ -32,7 +32,7 @@ from duly.model.sealed import (
 from duly.model.tags import Tags
 from duly.store.audit_log import AuditEntry
 from duly.store.controls import Control
-from duly.store.inbox import Signal
+from duly.store.inbox import StoredSignal
 from duly.store.port import REPLAY_KEY, Admission, Claim, Document, Key, Store, Stored
 from duly.store.sealed_facts import AUDIT, CONTROL
 from duly.store.unchecked import UNCHECKED, Placement
@@ -179,7 +179,7 @@ class Labels:
             return it
         return replace(it, options=self._opened_options(it.options, it.id))
 
-    def signal(self, it: Signal, fingerprints: bool = True) -> Signal:
+    def signal(self, it: StoredSignal, fingerprints: bool = True) -> StoredSignal:
         """Return a signal as it is stored. One without a key has its own ID in place of that."""
         if not self.exists:
             return it

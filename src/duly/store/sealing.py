@@ -18,7 +18,7 @@ from duly.model.sealed import (
     signal_subject,
 )
 from duly.model.states import Event
-from duly.store.inbox import Arrival, Signal
+from duly.store.inbox import Arrival, StoredSignal
 from duly.store.port import (
     Admission,
     Claim,
@@ -84,7 +84,7 @@ class Sealer:
             )
         return it
 
-    def signal(self, it: Signal) -> Signal:
+    def signal(self, it: StoredSignal) -> StoredSignal:
         subject = signal_subject(it.operation_id, it.id)
         return it._replace(
             value=self.text(it.value, Bound.SIGNAL, subject),
@@ -169,7 +169,7 @@ class Opener:
             for it in page
         ]
 
-    def signal(self, it: Signal) -> Signal:
+    def signal(self, it: StoredSignal) -> StoredSignal:
         subject = signal_subject(it.operation_id, it.id)
         return it._replace(
             value=self.text(it.value, Bound.SIGNAL, subject),

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from duly.engine.declare.handler import Handler
+from duly.engine.declare.handler import HandlerSpec
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.declare.wrapped import calling_form
 from duly.model.errors import Misuse
@@ -23,13 +23,13 @@ def replacing(spec: OperationSpec, function: Callable[..., Any]) -> Iterator[Non
         _set(spec, *before)
 
 
-def _set(spec: OperationSpec, handler: Handler, isolate: bool) -> None:
+def _set(spec: OperationSpec, handler: HandlerSpec, isolate: bool) -> None:
     """The spec is changed in place, since its operation, followers and schedules all hold it."""
     object.__setattr__(spec, "handler", handler)
     object.__setattr__(spec, "isolate", isolate)
 
 
-def _handler_for(spec: OperationSpec, function: Callable[..., Any]) -> Handler:
+def _handler_for(spec: OperationSpec, function: Callable[..., Any]) -> HandlerSpec:
     real, wrong = spec.handler, f'what replaces "{spec.name}" must be a function'
     if not callable(function):
         raise Misuse(f"{wrong}; for a fixed outcome, use a lambda that returns it")

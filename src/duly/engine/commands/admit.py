@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from duly.engine.commands import joining
+from duly.engine.commands.key_conflicts import reconciled
 from duly.engine.commands.keys import gated, lane_of
-from duly.engine.commands.repeats import reconciled
 from duly.engine.commands.tagging import tagged
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.runtime import Runtime

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from duly.engine.commands import joining
 from duly.engine.commands.admit import EPHEMERAL, Admitted, Request, key_for, store_all
-from duly.engine.commands.repeats import reconciled
+from duly.engine.commands.key_conflicts import reconciled
 from duly.engine.runtime.catalog import catalog, describe
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support import traces

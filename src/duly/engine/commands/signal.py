@@ -20,7 +20,7 @@ from duly.model.keys import fingerprint, key_digest
 from duly.model.options import Options
 from duly.model.retry import Reject
 from duly.store.drivers import link_to
-from duly.store.inbox import MAX_WAITING, Sent, Signal
+from duly.store.inbox import MAX_WAITING, Sent, StoredSignal
 from duly.store.port import Hint, Stored
 
 
@@ -59,7 +59,7 @@ async def signal(
     text = codec.encode(checked := codec.coerce(value))
     if declared.authorize:
         await _authorize(declared, declared.authorize, stored, access, checked, text)
-    new = Signal(
+    new = StoredSignal(
         stored.id,
         signal_id := new_id(),
         declared.name,

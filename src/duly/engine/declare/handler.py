@@ -26,7 +26,7 @@ _FLOW_EXAMPLE = "(value: MyValue, flow: duly.Flow) -> MyOutcome"
 
 
 @dataclass(frozen=True, slots=True)
-class Handler:
+class HandlerSpec:
     """A user's function or class, in one calling form."""
 
     call: Callable[..., Any]
@@ -44,7 +44,7 @@ class FlowBase:
     __slots__ = ()
 
 
-def read_handler(name: str, target: Any, second: type = Context) -> Handler:
+def read_handler(name: str, target: Any, second: type = Context) -> HandlerSpec:
     """Check a function, or a class with `handle()`, that is declared as the operation `name`."""
     wrong = partial(_wrong, name)
     kind, example = ("Context", _EXAMPLE) if second is Context else ("Flow", _FLOW_EXAMPLE)
@@ -75,10 +75,10 @@ def read_handler(name: str, target: Any, second: type = Context) -> Handler:
 
     call = (lambda *arguments: target().handle(*arguments)) if is_class else target
     call, is_async = calling_form(function, call)
-    return Handler(call, is_async, len(parameters) == 2, value_type, outcome)
+    return HandlerSpec(call, is_async, len(parameters) == 2, value_type, outcome)
 
 
-def read_workflow(name: str, function: Any) -> Handler:
+def read_workflow(name: str, function: Any) -> HandlerSpec:
     """Check a function that is declared as the workflow `name`."""
     if not inspect.isroutine(function) or not inspect.iscoroutinefunction(inspect.unwrap(function)):
         raise _wrong(name, f"must be an `async def` of {_FLOW_EXAMPLE}")
@@ -86,7 +86,7 @@ def read_workflow(name: str, function: Any) -> Handler:
     return replace(read_handler(name, function, FlowBase), is_async=True, filename=filename)
 
 
-def read_task(name: str, function: Any) -> Handler:
+def read_task(name: str, function: Any) -> HandlerSpec:
     """Check a function that is declared as the task `name`, and make its value model."""
     if not inspect.isroutine(function):
         raise _wrong(name, "must be a function; declare a class with @app.operation")
@@ -98,7 +98,7 @@ def read_task(name: str, function: Any) -> Handler:
         _check_storable(name, f"`{parameter}`", hint)
     parameters = Parameters(name, function, hints)
     call, is_async = calling_form(function, parameters.call)
-    return Handler(call, is_async, False, parameters.model, outcome, parameters)
+    return HandlerSpec(call, is_async, False, parameters.model, outcome, parameters)
 
 
 def _wrong(name: str, problem: str) -> DeclarationError:

@@ -7,7 +7,7 @@ from typing import Any
 
 from duly.engine.declare.followers import parameter_for, takes, takes_dead_letter
 from duly.engine.declare.gates import Gates, read_gates
-from duly.engine.declare.handler import Authorizer, Handler
+from duly.engine.declare.handler import Authorizer, HandlerSpec
 from duly.engine.declare.signals import SignalSpec, read_signals
 from duly.engine.support.meters import Meters, TypeMeter
 from duly.model.codec import Codec
@@ -37,7 +37,7 @@ class OperationSpec:
     module: str
     qualname: str
     description: str
-    handler: Handler
+    handler: HandlerSpec
     values: Codec[Any]
     outcomes: Codec[Any]
     meter: TypeMeter
@@ -74,7 +74,7 @@ class OperationSpec:
 
 
 def make_spec(
-    name: str, target: Any, handler: Handler, options: Mapping[str, Any], meters: Meters
+    name: str, target: Any, handler: HandlerSpec, options: Mapping[str, Any], meters: Meters
 ) -> OperationSpec:
     """Check the options of a declaration, or refuse them with the fix."""
     given = dict(options)
@@ -112,7 +112,7 @@ def check_priority(priority: int | None) -> int | None:
     return priority
 
 
-def _check_options(options: Mapping[str, Any], handler: Handler) -> None:
+def _check_options(options: Mapping[str, Any], handler: HandlerSpec) -> None:
     """Refuse options that are unknown, or that cannot work with this handler."""
     if unknown := sorted(options.keys() - _OPTIONS):
         raise DeclarationError(
@@ -210,7 +210,7 @@ def _check_waiting(options: Mapping[str, Any]) -> None:
         )
 
 
-def _read_route(text: str, handler: Handler) -> Route:
+def _read_route(text: str, handler: HandlerSpec) -> Route:
     """Return a route whose path binds only fields that the value has."""
     route = Route.parse(text)
     fields = handler.value_type.model_fields

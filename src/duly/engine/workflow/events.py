@@ -16,7 +16,7 @@ from duly.engine.workflow.inheritance import Inheritance, Place
 from duly.engine.workflow.run import Message, Run
 from duly.model import history
 from duly.model.history import Source
-from duly.store.inbox import ENDS, Arrival, Signal, page_of
+from duly.store.inbox import ENDS, Arrival, StoredSignal, page_of
 from duly.store.port import Claim, Store, Stored
 
 _NOW = Place(math.inf, 0)
@@ -149,7 +149,7 @@ class Events:
         except Incomplete:
             ending = Ending(None, None, None)
         text = msgspec.json.encode(ending).decode()
-        copy = Signal(
+        copy = StoredSignal(
             claim.id, operation_id, ENDS, operation_id, "", claim.owner, None, text, "null"
         )
         await self._store.send([copy])

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from duly.model.errors import DulyError, Misuse
 from duly.store.audit_log import AuditEntry
 from duly.store.drivers.link import Call, Link
-from duly.store.inbox import Sent, Signal
+from duly.store.inbox import Sent, StoredSignal
 from duly.store.port import Admission, Refusal, ScheduleChange, Settlement, Store, Stored
 from duly.store.schedules import ScheduleRow
 from duly.store.sql.base import SqlStore
@@ -55,7 +55,7 @@ class Host(ABC):
         """Settle another operation than the handler's own, if its fence stands."""
         return (await self._join(link, self._store.settling([settlement])))[0]
 
-    async def send(self, link: Link, signals: Sequence[Signal]) -> list[Sent]:
+    async def send(self, link: Link, signals: Sequence[StoredSignal]) -> list[Sent]:
         """Store signals in the link's transaction."""
         return await self._join(link, self._store.sending(signals))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import asyncpg
 
 from duly.model.errors import StoreError, StoreUnavailable
-from duly.store.formats import FORMAT, Progress, check_format, migrating, versioned
+from duly.store.formats import FORMAT, MigrationProgress, check_format, migrating, versioned
 from duly.store.postgres import schema
 from duly.store.postgres.address import Address
 from duly.store.postgres.errors import explain
@@ -84,7 +84,7 @@ async def _look(address: Address, connection: Connection, create: bool) -> Found
 
 
 async def _migrate_between_transactions(
-    address: Address, connection: Connection, progress: Progress
+    address: Address, connection: Connection, progress: MigrationProgress
 ) -> bytes:
     """Give way to a transaction that holds a table, since all others queue behind who waits."""
     deadline = time.monotonic() + _LOCK_SECONDS
@@ -100,7 +100,7 @@ async def _migrate_between_transactions(
                 ) from None
 
 
-async def _migrate(address: Address, connection: Connection, progress: Progress) -> bytes:
+async def _migrate(address: Address, connection: Connection, progress: MigrationProgress) -> bytes:
     await connection.execute(_UNBOUND)
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", address.schema)
     if (found := await _look(address, connection, True)).ready:  # someone was first

@@ -18,7 +18,7 @@ from duly.model.time import NEVER
 from duly.store.capacity import LARGE
 from duly.store.controls import BUCKETS, PASSES, RECHECK, RESERVED, Control, Gate
 from duly.store.formats import FORMAT
-from duly.store.inbox import Signal
+from duly.store.inbox import StoredSignal
 from duly.store.port import Admission, Key, Served, Settlement
 from duly.store.redis.heads import Entry, Head
 from duly.store.schedules import ScheduleRow
@@ -33,7 +33,7 @@ _FIELDS: Mapping[str, Sequence[str]] = {
         Served,
         Settlement,
         Placement,
-        Signal,
+        StoredSignal,
         Gate,
         Control,
         Entry,

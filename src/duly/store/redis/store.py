@@ -18,7 +18,7 @@ from duly.store.inbox import (
     SHORT_OUTCOME,
     Arrival,
     Sent,
-    Signal,
+    StoredSignal,
 )
 from duly.store.port import (
     Admission,
@@ -172,18 +172,20 @@ class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
         answers = await self._runner.run_each("arrivals", asked, *bounds)
         return answers[0][0], [list(map(Arrival._make, page)) for _, page in answers]
 
-    async def send(self, signals: Sequence[Signal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
         return list(map(Sent, await self._runner.run_each("send", signals, MAX_WAITING)))
 
-    async def signals(self, operation_id: str, ids: Sequence[str] | None = None) -> list[Signal]:
+    async def signals(
+        self, operation_id: str, ids: Sequence[str] | None = None
+    ) -> list[StoredSignal]:
         if ids is not None:
             found = await self._runner.run_each("signals", list(ids), operation_id)
-            return [Signal._make(each) for each in found if each]
-        signals: list[Signal] = []
+            return [StoredSignal._make(each) for each in found if each]
+        signals: list[StoredSignal] = []
         while True:  # by number
             page = list(range(len(signals) + 1, len(signals) + 1 + PAGE_OF_SIGNALS))
             found = await self._runner.run_each("signals", page, operation_id)
-            signals += (Signal._make(each) for each in found if each)
+            signals += (StoredSignal._make(each) for each in found if each)
             if not found[-1]:
                 return signals
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from duly.store.inbox import MAX_WAITING, Sent, Signal
+from duly.store.inbox import MAX_WAITING, Sent, StoredSignal
 from duly.store.sql.script import Database, Script, Statement, load
 
 SQL = load("duly.store.sql", "inbox.sql")
@@ -16,22 +16,28 @@ class SqlInboxes(Database):
     def waking(self, operation_id: str) -> Script[None]:
         """See to it that a workflow is due once a signal commits, if it waits for that."""
 
-    def sending(self, signals: Sequence[Signal]) -> Script[list[Sent]]:
+    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[Sent]]:
         """`send`, as a script that can join a larger transaction."""
         answers = []
         for signal in signals:
             answers.append((yield from self._sending(signal)))
         return answers
 
-    async def send(self, signals: Sequence[Signal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
         return await self.transact(self.sending(signals))
 
-    async def signals(self, operation_id: str, ids: Sequence[str] | None = None) -> list[Signal]:
+    async def signals(
+        self, operation_id: str, ids: Sequence[str] | None = None
+    ) -> list[StoredSignal]:
         if ids is None:
-            return list(map(Signal._make, await self.select(SQL["all signals"], operation_id)))
-        return list(map(Signal._make, await self.select(SQL["signals"], operation_id, list(ids))))
+            return list(
+                map(StoredSignal._make, await self.select(SQL["all signals"], operation_id))
+            )
+        return list(
+            map(StoredSignal._make, await self.select(SQL["signals"], operation_id, list(ids)))
+        )
 
-    def _sending(self, signal: Signal) -> Script[Sent]:
+    def _sending(self, signal: StoredSignal) -> Script[Sent]:
         to = signal.operation_id
         waiting = yield Statement(SQL["signals waiting"], [to])
         if waiting and (waiting[0][0] < MAX_WAITING or signal.at or not signal.name):

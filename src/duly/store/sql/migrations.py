@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from duly.store.formats import Progress
+from duly.store.formats import MigrationProgress
 from duly.store.sql.base import SqlStore
 from duly.store.sql.script import Rows, Script, Statement, load
 
@@ -74,7 +74,7 @@ def upgrade(found: int, migrations: Sequence[Sequence[str]]) -> list[str]:
     return steps
 
 
-def stepping(statements: Sequence[str], progress: Progress) -> Iterator[str]:
+def stepping(statements: Sequence[str], progress: MigrationProgress) -> Iterator[str]:
     """Yield statements, and keep `progress` at the one under way."""
     for number, sql in enumerate(statements, start=1):
         start = next(line for line in sql.splitlines() if line and not line.startswith("--"))

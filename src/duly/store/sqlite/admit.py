@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import compress
 
 from duly.model.sealed import key_id_of
-from duly.model.states import Event
+from duly.model.states import MESSAGE_TYPE, Event
 from duly.store.capacity import large_size
 from duly.store.feed import stored_name
 from duly.store.port import Admission, Key, Refusal, refusal_of
 from duly.store.sql.script import Script
-from duly.store.sqlite.dialect import Batch, due_at, gather, run, run_batch
+from duly.store.sqlite.dialect import Batch, due_at, gather, let_clock_step, run, run_batch
 from duly.store.sqlite.fair_lanes import lining_up
 from duly.store.unchecked import UNCHECKED
 
@@ -98,3 +98,7 @@ def _insert(new: Sequence[Admission], now: int) -> Script[None]:
     if "key" in used:
         yield run("set held keys aside", [a.key.digest for a in new if a.key])
         yield run_batch("insert keys", _KEY, [(*a.key, a.id) for a in new if a.key])
+    if "causation_id" in used:
+        causes = list({a.causation_id for a in new})
+        if (yield run("any unfinished", causes, MESSAGE_TYPE)):  # here, so that no delivery waits
+            let_clock_step()

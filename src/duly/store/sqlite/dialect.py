@@ -1,11 +1,13 @@
 """Speaks SQLite: translates statements, and moves batches in and out in few steps."""
 
 import re
+import time
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from duly.model.time import SECOND
 from duly.store.formats import versioned
 from duly.store.sql.reading import SQL as SHARED
 from duly.store.sql.script import Rows, Script, Statement, load
@@ -145,6 +147,14 @@ def clock() -> Script[int]:
     """Read the store's clock."""
     rows = yield Statement(SHARED["now"])
     return int(rows[0][0])
+
+
+def let_clock_step() -> None:
+    """Keep what a handler has deferred from having the same time as the handler's end.
+
+    Once values are purged, that is how erasure tells it from a copy of a dead letter or a message.
+    """
+    time.sleep(CLOCK_STEP / SECOND)
 
 
 def due_at(now: int, delay: int, at: int | None) -> int:

@@ -1,18 +1,16 @@
 """Settling on SQLite."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from pydantic_core import from_json
 
 from duly.model.states import FAILURES, TERMINAL, State
-from duly.model.time import SECOND
 from duly.store.feed import stored_name
 from duly.store.port import Settlement
 from duly.store.sql.script import Script
 from duly.store.sqlite.admit import RECORD, admitting
-from duly.store.sqlite.dialect import CLOCK_STEP, clock, due_at, gather, run, run_batch
+from duly.store.sqlite.dialect import clock, due_at, gather, let_clock_step, run, run_batch
 from duly.store.sqlite.fair_lanes import lining_up, rechecking
 
 _ENDING = ("id", "state", "error", "outcome", "outcome_view")
@@ -46,8 +44,7 @@ def settling(settlements: Sequence[Settlement]) -> Script[list[bool]]:
 def _apply(current: list[Settlement], attached: list[list[str]]) -> Script[None]:
     """`attached` has the ID, lane, key and fair lane of each operation that has any of those."""
     if any(s.state is State.DEAD_LETTERED for s in current):
-        # Erasure tells what a handler deferred from a follow-up by whether it came before the end.
-        time.sleep(CLOCK_STEP / SECOND)
+        let_clock_step()
     now = yield from clock()
     records: list[tuple[object, ...]] = []
     endings, waiting = [], []

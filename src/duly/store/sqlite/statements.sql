@@ -10,6 +10,9 @@ SELECT 1 FROM sqlite_master WHERE name = 'duly_meta'
 SELECT json_array((SELECT now FROM duly.clock), json_group_array(o.id))
 FROM json_each($1) j CROSS JOIN duly_operations o ON o.id = j.value
 
+-- name: any unfinished
+SELECT 1 FROM json_each($1) j CROSS JOIN duly_pending p ON p.id = j.value WHERE p.type = $2 LIMIT 1
+
 -- name: live keys
 SELECT json_group_object(k.digest, json_array(k.fingerprint, k.operation_id))
 FROM json_each($1) j CROSS JOIN duly_keys k ON k.digest = j.value

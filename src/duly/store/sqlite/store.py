@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from duly.model.errors import Misuse, StoreError, StoreUnavailable
 from duly.store.capacity import UNLIMITED, Capacity
-from duly.store.formats import FORMAT, Progress, check_format, migrating
+from duly.store.formats import FORMAT, MigrationProgress, check_format, migrating
 from duly.store.hints import HintThrottle
 from duly.store.inbox import PAGE_OF_ENDS, PAGE_OF_SIGNALS, SHORT_OUTCOME, Arrival
 from duly.store.port import (
@@ -87,7 +87,7 @@ class SqliteStore(SqlStore):
         check_format(version, oldest, str(self.path), create=self._create)
         return version, key
 
-    def _upgrade(self, progress: Progress) -> Script[bytes]:
+    def _upgrade(self, progress: MigrationProgress) -> Script[bytes]:
         version, _ = yield from self._meta()  # another process may have got here first
         for sql in stepping(upgrade(version, MIGRATIONS), progress):
             yield Statement(sql)

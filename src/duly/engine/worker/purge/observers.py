@@ -17,7 +17,7 @@ OVERTAKEN = "observer.overtaken"
 
 
 @dataclass(frozen=True)
-class Progress:
+class ObserverPlace:
     """Before `until`, only `holder` may deliver. Without a holder, that is a backoff.
 
     Once `until` has passed, it tells when a worker last ran the observer.
@@ -30,7 +30,7 @@ class Progress:
     error: str | None = None
 
     @classmethod
-    def of(cls, document: Document) -> "Progress":
+    def of(cls, document: Document) -> "ObserverPlace":
         """Read a document."""
         return cls(**json.loads(document.body))
 
@@ -41,15 +41,15 @@ class Progress:
 
 def declared(runtime: Runtime) -> set[str]:
     """The names of an app's observers, to read or add to."""
-    names: set[str] = runtime.features.setdefault(Progress, set())
+    names: set[str] = runtime.features.setdefault(ObserverPlace, set())
     return names
 
 
-async def load(store: Store, name: str) -> tuple[Progress, int]:
+async def load(store: Store, name: str) -> tuple[ObserverPlace, int]:
     """Return an observer's progress and the version of its document, which is 0 before it runs."""
     for document in await store.documents(KIND, name):
-        return Progress.of(document), document.version
-    return Progress(), 0
+        return ObserverPlace.of(document), document.version
+    return ObserverPlace(), 0
 
 
 async def overtaken_at(store: Store, name: str) -> str | None:
@@ -76,8 +76,8 @@ async def unread_by_observers(
     store: Store, declared: Collection[str], ids: Sequence[str], now: int
 ) -> list[Unread]:
     """Ask every observer of the store. A `declared` one is live, even before it first runs."""
-    known = dict.fromkeys(declared, Progress())
-    known |= {document.name: Progress.of(document) for document in await store.documents(KIND)}
+    known = dict.fromkeys(declared, ObserverPlace())
+    known |= {document.name: ObserverPlace.of(document) for document in await store.documents(KIND)}
     return [
         Unread(name, name in declared or not it.until or now - it.until <= STOPPED_AFTER, unread)
         for name, it in known.items()
@@ -88,7 +88,7 @@ async def unread_by_observers(
 async def date_observers(store: Store, now: int) -> None:
     """An observer whose last run has no time counts as live, so its week starts here."""
     for document in await store.documents(KIND):
-        if not (progress := Progress.of(document)).until:
+        if not (progress := ObserverPlace.of(document)).until:
             dated = replace(progress, until=now)
             await store.write_document(dated.document(document.name, document.version))
 
