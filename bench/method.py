@@ -1,4 +1,4 @@
-"""How every figure is taken: a fresh process for each run, alternating, and the median."""
+"""How figures are taken: a fresh process for each run, alternating, and the median."""
 
 import asyncio
 import inspect

@@ -57,8 +57,8 @@ def _side(fresh: stores.Fresh, source: Path) -> Iterator[Side]:
         yield take
 
 
-def _ratios(now: Side, then: Side, scale: float) -> Iterator[tuple[str, float]]:
-    count = scaled(COUNT, scale)
+def _ratios(now: Side, then: Side, scale: float) -> dict[str, list[float]]:
+    count, ratios = scaled(COUNT, scale), defaultdict(list)
     cycle = {"enqueue in bulk": (engine.bulk, count), "drain": (engine.drain, count)}
     calls = {
         "enqueue, one at a time": (engine.enqueue, 1, scaled(SINGLES, scale, 64)),
@@ -68,11 +68,12 @@ def _ratios(now: Side, then: Side, scale: float) -> Iterator[tuple[str, float]]:
         for turn in range(TURNS):
             for name, measure in measures.items():
                 rates = {side: side(*measure) for side in ((now, then), (then, now))[turn % 2]}
-                yield name, rates[now] / rates[then]
+                ratios[name].append(rates[now] / rates[then])
+    return ratios
 
 
 def _report(measure: str, ratios: list[float]) -> None:
-    """The range holds the true median about 19 times in 20."""
+    """Takes each run's ratio. The range holds their true median about 19 times in 20."""
     ratios, outside = sorted(ratios), int(len(ratios) / 2 - math.sqrt(len(ratios)))
     low, high = ratios[outside], ratios[-1 - outside]
     row(measure, f"{statistics.median(ratios):.2f} times the release ({low:.2f} to {high:.2f})")
@@ -83,9 +84,10 @@ def _compare(store: str, sources: tuple[Path, Path], runs: int, scale: float) ->
     with ExitStack() as servers:
         fresh = [servers.enter_context(stores.as_usual(store)) for _ in sources]
         for _ in range(runs):
+            fresh.reverse()  # in case one server is the faster
             with _side(fresh[0], sources[0]) as now, _side(fresh[1], sources[1]) as then:
-                for name, ratio in _ratios(now, then, scale):
-                    ratios[name].append(ratio)
+                for name, turns in _ratios(now, then, scale).items():
+                    ratios[name].append(statistics.median(turns))
     for name, taken in ratios.items():
         _report(f"{stores.NAMES[store]}: {name}", taken)
 
