@@ -1,7 +1,6 @@
 """Admission on SQLite."""
 
 from collections.abc import Sequence
-from itertools import compress
 
 from duly.model.sealed import key_id_of
 from duly.model.states import MESSAGE_TYPE, Event
@@ -16,10 +15,7 @@ from duly.store.unchecked import UNCHECKED
 # The fields of the rows that are built here. Plain tuples cost less than named ones.
 _STARTED = stored_name(Event.ATTEMPT_STARTED)
 RECORD = ("id", "sequence", "event", "attempt", "due", "data")
-_PENDING = (
-    "id", "type", "priority", "inline", "due", "lane", "turn", "reference", "digest", "expires",
-    "fair_lane", "cost", "parked", "bytes", "key_id",
-)  # fmt: skip
+_NEW = (*Admission._fields, "due", "expires", "turn", "parked", "digest", "bytes", "key_id")
 _KEY = (*Key._fields, "operation_id")
 
 
@@ -57,31 +53,24 @@ def _sifting(
 
 
 def _insert(new: Sequence[Admission], now: int) -> Script[None]:
-    operations = Batch(new)
-    used = set(compress(Admission._fields, map(any, operations.columns)))
-    turns: dict[str, int | None] = {}
-    latest = 0
+    batch, nothing = Batch(new), (None,) * len(new)
+    given = dict(zip(Admission._fields, batch.columns, strict=True))
+    used = {field for field, column in given.items() if column != nothing}
+    if any(given["delay"]) or used & {"at", "expires_in", "expires_at"}:
+        batch.widen(*zip(*[_times(a, now) for a in new], strict=True))
+    else:
+        batch.widen((now,) * len(new), nothing)
     if "lane" in used:
-        turns, latest = yield from gather("last turns", list({a.lane for a in new if a.lane}), now)
-    rows, timed = [], "delay" in used or "at" in used
-    for a in new:
-        turn, parked = None, False
-        if a.lane:
-            latest += 1
-            parked = turns[a.lane] is not None or a.lane.startswith(UNCHECKED)
-            turn = turns[a.lane] = max((turns[a.lane] or 0) + 1, latest)
-        due = due_at(now, a.delay, a.at) if timed else now
-        expires = a.expires_at if a.expires_in is None else now + a.expires_in
-        if expires is not None:
-            due = max(min(due, expires), now)
-        digest = a.key.digest if a.key else None
-        rows.append((
-            a.id, a.type, a.priority, a.inline, due, a.lane, turn, a.reference, digest, expires,
-            a.fair_lane, a.cost, parked, large_size(a.value, a.value_view), key_id_of(a.value),
-        ))  # fmt: skip
-    pending = Batch(rows)
-    yield run_batch("insert operations", Admission._fields, operations, now)
-    yield run_batch("insert pending", _PENDING, pending)
+        batch.widen(*zip(*(yield from _turns(new, now)), strict=True))
+    else:
+        batch.widen(nothing, (False,) * len(new))
+    batch.widen(
+        [key and key.digest for key in given["key"]] if "key" in used else nothing,
+        list(map(large_size, given["value"], given["value_view"])),
+        list(map(key_id_of, given["value"])),
+    )
+    yield run_batch("insert operations", _NEW, batch, now)
+    yield run_batch("insert pending", _NEW, batch)
     if "tags" in used:
         tags = [(term, a.id) for a in new if a.tags for term in a.tags.split()]
         yield run_batch("insert tags", ("term", "id"), tags)
@@ -91,8 +80,8 @@ def _insert(new: Sequence[Admission], now: int) -> Script[None]:
     if "fair_lane" in used:
         yield from lining_up([a.id for a in new if a.fair_lane], now)
     yield run("skip ahead", now)
-    yield run_batch("record accepted", _PENDING, pending, now)
-    if "inline" in used:
+    yield run_batch("record accepted", _NEW, batch, now)
+    if any(given["inline"]):
         started = [(a.id, 2, _STARTED, 1, None, None) for a in new if a.inline]
         yield run_batch("insert records", RECORD, started, now)
     if "key" in used:
@@ -102,3 +91,24 @@ def _insert(new: Sequence[Admission], now: int) -> Script[None]:
         causes = list({a.causation_id for a in new})
         if (yield run("any unfinished", causes, MESSAGE_TYPE)):  # here, so that no delivery waits
             let_clock_step()
+
+
+def _times(a: Admission, now: int) -> tuple[int, int | None]:
+    """When an operation is due, and when it expires."""
+    due = due_at(now, a.delay, a.at)
+    expires = a.expires_at if a.expires_in is None else now + a.expires_in
+    return due if expires is None else max(min(due, expires), now), expires
+
+
+def _turns(new: Sequence[Admission], now: int) -> Script[list[tuple[int | None, bool]]]:
+    """Each operation's turn in its lane, and whether it is parked behind another."""
+    last, latest = yield from gather("last turns", list({a.lane for a in new if a.lane}), now)
+    turns: list[tuple[int | None, bool]] = []
+    for a in new:
+        turn, parked = None, False
+        if a.lane:
+            latest += 1
+            parked = last[a.lane] is not None or a.lane.startswith(UNCHECKED)
+            turn = last[a.lane] = max((last[a.lane] or 0) + 1, latest)
+        turns.append((turn, parked))
+    return turns

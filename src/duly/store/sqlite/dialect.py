@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -22,11 +23,17 @@ _PLAIN_INSERT = re.compile(r"(INSERT [^)]+\))\s+SELECT (.+)\sFROM batch", re.DOT
 class Batch:
     """As a statement's last parameter: rows that it reads `FROM batch`, with `@0` their first item."""
 
-    __slots__ = ("columns", "rows")
+    __slots__ = ("columns", "count", "first")
 
     def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self.columns = list(zip(*rows, strict=True))
+        self.count = len(rows)
+        self.first = list(rows[0]) if rows else []
+        self.columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+
+    def widen(self, *columns: Sequence[Any]) -> None:
+        """Add an item to each row from each of `columns`."""
+        self.columns += columns
+        self.first += [column[0] for column in columns]
 
 
 def execute(cursor: Any, statement: Statement) -> Rows:
@@ -38,12 +45,12 @@ def execute(cursor: Any, statement: Statement) -> Rows:
         rows: Rows = cursor.fetchall()
         return rows
     batch = given.pop()
-    if len(batch.rows) == 1:
+    if batch.count == 1:
         sql, order = translate(statement.sql, len(given), (), 1)
-        given += batch.rows[0]
+        given += batch.first
         cursor.execute(sql, [given[index] for index in order])
         return ()
-    if batch.rows:
+    if batch.count:
         _execute_rows(cursor, statement.sql, given, batch)
     return ()
 
@@ -54,7 +61,7 @@ def _execute_rows(cursor: Any, shared: str, given: list[Any], batch: Batch) -> N
     That is a fifth of the cost of extracting columns from JSON, and unlike `executemany` it gives
     up the GIL once and not for each row.
     """
-    total, first, columns = len(batch.rows), batch.rows[0], batch.columns
+    total, first, columns = batch.count, batch.first, batch.columns
     varying = (0, *[i for i in _columns_read(shared) if columns[i].count(first[i]) < total])
     width, constants = len(varying), [*given, *first]
     for at in range(0, total, _MOST_ROWS):
