@@ -19,7 +19,7 @@ end
 local function message(to, id)
   local packed = call('HGET', SIGNALS .. to, id)
   local signal = packed and { decode(packed) } or {}
-  return pack(signal[Signal.value], false, nil, nil, signal[Signal.owner], signal[Signal.roles])
+  return pack(signal[StoredSignal.value], false, nil, nil, signal[StoredSignal.owner], signal[StoredSignal.roles])
 end
 
 for i = 1, #asked do

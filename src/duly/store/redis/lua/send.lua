@@ -2,11 +2,11 @@
 -- needs: call clear_text indexes heads inbox
 -- Stores signals, and answers with what became of each.
 local signals, most = given[1], given[2]
-check_rows(signals, Signal.value)
+check_rows(signals, StoredSignal.value)
 
 local function send(signal)
-  local to, id, name = signal[Signal.operation_id], signal[Signal.id], signal[Signal.name]
-  local key, fingerprint = 'key:' .. signal[Signal.key], signal[Signal.fingerprint]
+  local to, id, name = signal[StoredSignal.operation_id], signal[StoredSignal.id], signal[StoredSignal.name]
+  local key, fingerprint = 'key:' .. signal[StoredSignal.key], signal[StoredSignal.fingerprint]
   local first = call('HGET', SIGNALS .. to, key)
   if first then
     return first == fingerprint and 'replayed' or 'conflict'
@@ -14,12 +14,12 @@ local function send(signal)
   if not head_of(to) or heads[to][Head.ended_at] > 0 then
     return 'ended'
   end
-  if name ~= '' and not signal[Signal.at] and call('ZLEXCOUNT', INBOX .. to, '[!', '+') >= most then
+  if name ~= '' and not signal[StoredSignal.at] and call('ZLEXCOUNT', INBOX .. to, '[!', '+') >= most then
     return 'full'
   end
-  local at, number = signal[Signal.at] or now, call('HINCRBY', SIGNALS .. to, 'count', 1)
-  local packed = pack(to, id, name, signal[Signal.key], fingerprint, signal[Signal.owner], signal[Signal.roles],
-    signal[Signal.value], signal[Signal.value_view], at)
+  local at, number = signal[StoredSignal.at] or now, call('HINCRBY', SIGNALS .. to, 'count', 1)
+  local packed = pack(to, id, name, signal[StoredSignal.key], fingerprint, signal[StoredSignal.owner],
+    signal[StoredSignal.roles], signal[StoredSignal.value], signal[StoredSignal.value_view], at)
   call('HSET', SIGNALS .. to, id, packed, key, fingerprint, number, id)
   if name ~= '' then
     call('ZADD', INBOX .. to, 0, entry(name, at, id))

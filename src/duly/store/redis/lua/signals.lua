@@ -10,8 +10,8 @@ for i = 1, #wanted do
   local packed = call('HGET', key, wanted[i])
   if packed and type(wanted[i]) == 'number' then
     local signal = { decode(call('HGET', key, packed)) }
-    signal[Signal.value], signal[Signal.value_view] = nil, nil
-    packed = pack(unpack(signal, 1, Signal.at))
+    signal[StoredSignal.value], signal[StoredSignal.value_view] = nil, nil
+    packed = pack(unpack(signal, 1, StoredSignal.at))
   end
   pieces[i] = packed and '\154' .. packed or NOTHING
   bytes = bytes + #pieces[i]

@@ -52,9 +52,9 @@ function PARTS.signal.open(to, id)
     return
   end
   local signal = { decode(packed) }
-  return { signal[Signal.value] or false, signal[Signal.value_view] or false }, function(new, new_view)
-    signal[Signal.value], signal[Signal.value_view] = new, new_view
-    call('HSET', P .. 'signals:' .. to, id, pack(unpack(signal, 1, Signal.at)))
+  return { signal[StoredSignal.value] or false, signal[StoredSignal.value_view] or false }, function(new, new_view)
+    signal[StoredSignal.value], signal[StoredSignal.value_view] = new, new_view
+    call('HSET', P .. 'signals:' .. to, id, pack(unpack(signal, 1, StoredSignal.at)))
   end
 end
 
