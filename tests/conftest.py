@@ -16,6 +16,7 @@ from tests.support.redis import RedisServer
 from tests.support.release import Release
 from tests.support.schemas import Schemas
 from tests.support.sizes import size
+from tests.support.warm_connections import would_notice
 from tests.support.warm_start import fork_other_copy
 
 settings.register_profile(
@@ -141,6 +142,8 @@ def postgres_backend(request, postgres_dsn, postgres_schemas, monkeypatch):
     else:
         # This server has no TLS, and each connection would prepare for it and ask.
         monkeypatch.setenv("PGSSLMODE", "disable")
+        if not (request.config.option.cold_start or would_notice(request.path)):
+            postgres_schemas.warm.serve(monkeypatch)
         with postgres_schemas.lend(seasons="seasons" in request.fixturenames) as backend:
             yield backend
 

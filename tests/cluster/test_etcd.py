@@ -151,11 +151,11 @@ class Restorable(EtcdServer):
             "save",
             "saved",
         ]
-        run(control, *save, check=True, **self._how)
+        self.run(control, *save)
         self.kill()
         shutil.rmtree(self.folder / "data")
         restorer = shutil.which("etcdutl", path=control.parent) or control  # since etcd 3.5
-        run(restorer, "snapshot", "restore", "saved", "--data-dir=data", check=True, **self._how)
+        self.run(restorer, "snapshot", "restore", "saved", "--data-dir=data")
         self.start()
 
 

@@ -26,6 +26,7 @@ from tests.support.later import make_later_release
 from tests.support.processes import Processes
 from tests.support.release import differences
 from tests.support.waiting import until
+from tests.support.warm_start import fork_other_copy
 
 pytestmark = pytest.mark.no_store
 ROOT = Path(__file__).parents[2]
@@ -34,7 +35,9 @@ PRESENT = Path(duly.__file__).parents[1]
 
 @pytest.fixture(scope="session")
 def later(tmp_path_factory):
-    return make_later_release(tmp_path_factory.mktemp("later"))
+    source = make_later_release(tmp_path_factory.mktemp("later"))
+    fork_other_copy({"PYTHONPATH": f"{source}:{ROOT}"})
+    return source
 
 
 @pytest.fixture
@@ -43,9 +46,8 @@ def start(tmp_path, backend):
     with Processes(tmp_path) as processes:
 
         def start(source, *arguments):
-            return processes.python(
-                *arguments, PYTHONPATH=f"{source}:{ROOT}:{tmp_path}", DULY_STORE=backend.url
-            )
+            path = f"{source}:{ROOT}"
+            return processes.python(*arguments, PYTHONPATH=path, DULY_STORE=backend.url)
 
         yield start
 

@@ -1,7 +1,8 @@
-"""No test finds a trace of the one that had its PostgreSQL store before."""
+"""No test finds a trace of the one that had its PostgreSQL store, or its server process, before."""
 
 import time
 
+import asyncpg
 import psycopg
 import pytest
 
@@ -9,6 +10,7 @@ from duly.store import open_store
 from duly.store.port import Query
 from tests.store.driver import HOUR, admit
 from tests.support.schemas import Schemas
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -48,3 +50,48 @@ def test_a_store_that_was_altered_or_has_a_client_left_does_not_go_on(schemas):
         straggler = psycopg.connect(backend.dsn)
     with straggler, schemas.lend(seasons=False) as backend:
         assert len({*names, backend.schema}) == 6
+
+
+@pytest.fixture
+def connect(schemas, monkeypatch):
+    """Connects as Duly does, to a process that may have served before."""
+    schemas.warm.serve(monkeypatch)
+    settings = {"application_name": "duly"}
+    return lambda: asyncpg.connect(schemas.dsn, ssl=False, server_settings=settings)
+
+
+async def test_a_server_process_goes_on_with_nothing_of_its_last_connection(connect):
+    traces = """
+        SELECT pg_backend_pid(), current_setting('application_name'), current_setting('jit'),
+               to_regclass('notes')::text, ARRAY(SELECT pg_listening_channels()),
+               (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 77),
+               (SELECT count(*) FROM pg_prepared_statements)
+    """
+    first = await connect()
+    as_new = await first.fetchrow(traces)
+    await first.execute(
+        "SET jit = off; CREATE TEMP TABLE notes (); LISTEN news; SELECT pg_advisory_lock(77)"
+    )
+    first.terminate()
+    second = await connect()
+    assert await second.fetchrow(traces) == as_new
+    assert second.get_server_pid() == as_new[0]
+    second.terminate()
+
+
+async def test_a_process_that_is_in_a_transaction_or_was_ended_does_not_go_on(
+    connect, postgres_server
+):
+    def is_gone(pid):
+        return not postgres_server.sql(f"SELECT 1 FROM pg_stat_activity WHERE pid = {pid}")
+
+    busy, idle = await connect(), await connect()
+    pids = busy.get_server_pid(), idle.get_server_pid()
+    await busy.execute("BEGIN")
+    busy.terminate()
+    idle.terminate()
+    postgres_server.sql(f"SELECT pg_terminate_backend({pids[1]})")
+    await until(lambda: all(map(is_gone, pids)))
+    new = await connect()
+    assert await new.fetchval("SELECT pg_backend_pid()") not in pids
+    new.terminate()

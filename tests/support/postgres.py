@@ -69,11 +69,13 @@ class Daemon(contextlib.AbstractContextManager):
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="duly-server-", dir=self.parent))
         self.log = self.folder / "log"
-        self._how = {"cwd": self.folder, "stdin": subprocess.DEVNULL}
+        self._as = []
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            # With `user=`, `subprocess` would first copy the whole of this process.
+            ids = f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"
+            self._as = ["setpriv", *ids]
         try:
             self.prepare()
             self._start_on_a_free_port()
@@ -105,6 +107,14 @@ class Daemon(contextlib.AbstractContextManager):
     def prepare(self):
         """Fill the folder before the first start."""
 
+    def run(self, *command, input=b""):
+        """Run a program in the folder, as the server's user, and return what it printed."""
+        command = [*self._as, *command]
+        done = subprocess.run(command, cwd=self.folder, input=input, capture_output=True)
+        if done.returncode:
+            raise ChildProcessError(f"{command} failed:\n{(done.stdout + done.stderr).decode()}")
+        return done.stdout
+
     def certify(self):
         """Put a self-signed `certificate.pem` for 127.0.0.1 in the folder, with its `key.pem`."""
         request = (
@@ -112,7 +122,7 @@ class Daemon(contextlib.AbstractContextManager):
             "-keyout key.pem -out certificate.pem -subj /O=Duly "
             "-addext subjectAltName=IP:127.0.0.1"
         )
-        run(*request.split(), check=True, **self._how)
+        self.run(*request.split())
 
     def write(self, name, text):
         """Make a file in the folder that only the server may read."""
@@ -125,8 +135,14 @@ class Daemon(contextlib.AbstractContextManager):
     def start(self):
         """Return once it takes connections."""
         with self.log.open("ab") as log:
-            how = self._how | {"env": os.environ | dict(self.variables)}
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, **how)
+            self.process = subprocess.Popen(
+                [*self._as, *self.command()],
+                cwd=self.folder,
+                env=os.environ | dict(self.variables),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
         deadline = time.monotonic() + PATIENCE
         while not self.ready():
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -175,20 +191,14 @@ class PostgresServer(Daemon):
     def prepare(self):
         """Only the first server of a process runs `initdb`, which takes a second."""
         if self._first_files:
-            subprocess.run(
-                ["tar", "-x"], input=self._first_files, check=True, **self._how | {"stdin": None}
-            )
+            self.run("tar", "-x", input=self._first_files)
         else:
             self._initdb()
-            PostgresServer._first_files = subprocess.check_output(
-                ["tar", "-c", "data"], **self._how
-            )
+            PostgresServer._first_files = self.run("tar", "-c", "data")
 
     def _initdb(self):
-        initdb = [binaries() / "initdb", "data", "-U", "postgres", "-A", "trust", "--no-sync"]
-        done = run(*initdb, "--encoding=UTF8", "--locale=C", **self._how)
-        if done.returncode:
-            raise ChildProcessError(f"initdb failed:\n{done.stdout}")
+        superuser = "-U", "postgres", "-A", "trust"
+        self.tool("initdb", "data", *superuser, "--no-sync", "--encoding=UTF8", "--locale=C")
         self.write(
             "data/pg_hba.conf",
             "local all all trust\n"
@@ -214,8 +224,7 @@ class PostgresServer(Daemon):
 
     def tool(self, name, *arguments):
         """Run one of PostgreSQL's programs in this server's folder."""
-        done = run(binaries() / name, *arguments, **self._how)
-        assert done.returncode == 0, done.stdout
+        self.run(binaries() / name, *arguments)
 
     def spend_transaction_ids(self, count):
         self.sql(

@@ -6,10 +6,12 @@ A store goes on only if it is exactly as new again, and if nobody is left who co
 import threading
 import time
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from urllib.parse import urlsplit
 
 import psycopg
 
 from tests.support.backends import PostgresBackend, make_store
+from tests.support.warm_connections import SPARE, WarmConnections
 
 _MOST_BYTES = 2**20  # of deleted rows, which scans would have to pass
 _TABLES = "SELECT relname FROM pg_class WHERE relnamespace = %s::regnamespace AND relkind = 'r'"
@@ -20,7 +22,8 @@ WITH n AS (SELECT oid, xmin FROM pg_namespace WHERE nspname = %s),
      ids AS (SELECT array_agg(oid) AS ids FROM c)
 SELECT n::text FROM n
 UNION SELECT c::text FROM c
-UNION SELECT (p.oid, hashtext(p::text))::text FROM pg_proc p JOIN n ON n.oid = pronamespace
+UNION SELECT (oid, hashtext(p::text))::text FROM pg_proc p
+      WHERE pronamespace = (SELECT oid FROM n) AND oid >= 16384  -- above the built-in ones
 UNION SELECT xmin::text FROM pg_attribute WHERE attrelid = ANY((TABLE ids)::oid[])
 UNION SELECT (oid, xmin)::text FROM pg_constraint WHERE conrelid = ANY((TABLE ids)::oid[])
 UNION SELECT (oid, xmin)::text FROM pg_trigger WHERE tgrelid = ANY((TABLE ids)::oid[])
@@ -32,9 +35,10 @@ _REWIND = """
 SELECT setval(seqrelid, seqstart, false) FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
 WHERE relnamespace = current_schema::regnamespace
 """
-_CLIENTS = """
+_CLIENTS = f"""
 SELECT FROM pg_stat_activity
 WHERE backend_type = 'client backend' AND backend_start > %s AND pid <> pg_backend_pid()
+  AND application_name <> '{SPARE}'
 """
 
 
@@ -45,8 +49,10 @@ class Schemas(AbstractContextManager):
         self.dsn = dsn
         self._connection = None
         self._spares = {}
+        self.warm = WarmConnections((urlsplit(dsn).hostname, urlsplit(dsn).port))
 
     def __exit__(self, *_):
+        self.warm.close()
         if self._connection:
             self._connection.close()
 

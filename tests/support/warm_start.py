@@ -149,12 +149,12 @@ _OTHER_COPIES = {}  # their servers, by the PYTHONPATH that asks for each
 
 def fork_other_copy(variables):
     """Give a warm start to the processes whose `variables` lead them to another copy of Duly."""
-    preloaded = ("duly", "asyncpg", "redis.asyncio")
+    preloaded = ("duly.seasons", "asyncpg", "redis.asyncio")
     _OTHER_COPIES[variables["PYTHONPATH"]] = Forks(preloaded, **variables)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cold-start", action="store_true", help="fork no Python process")
+    parser.addoption("--cold-start", action="store_true", help="fork or reuse no process")
 
 
 def pytest_configure(config):
