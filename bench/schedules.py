@@ -15,7 +15,7 @@ from duly.model.caller import LOCAL
 from duly.model.time import SECOND
 from duly.store.port import ScheduleChange
 from duly.timing import schedule
-from duly.timing.schedule import Plan, Standing
+from duly.timing.schedule import Plan, ScheduleState
 
 CHOICES = {"stores": tuple(known.NAMES)}
 _DAY = 86_400
@@ -37,7 +37,7 @@ async def _fill(name: str, count: int, tick: int, varied: bool = False) -> None:
             local = datetime.fromtimestamp(tick, zone)
             days = f"{local.day}{more}" if varied else "*"
             plan = Plan(f"{local:%S %M %H} {days} * *", zone.key)
-            standing = Standing(plan, LOCAL.owner, None, now, now - n % 600)
+            standing = ScheduleState(plan, LOCAL.owner, None, now, now - n % 600)
             changes.append(ScheduleChange(key, None, to_row(key, noop.name, standing, value)))
         await store.change_schedules(changes)
 

@@ -1,7 +1,5 @@
 """What a replay keeps from its dead letter, and what a handler's work keeps from the handler."""
 
-import asyncio
-
 import aiohttp
 import pytest
 
@@ -138,7 +136,6 @@ async def test_erasing_a_child_spares_a_dead_parent_that_had_the_same_value(app)
     @app.operation("parent", retry=None)
     async def parent(value: Job) -> None:
         await child.defer_many([value, value])
-        await asyncio.sleep(0.002)  # a tick of SQLite's clock
         raise ConnectionError
 
     await parent.defer(Job(n=5))

@@ -19,7 +19,7 @@ from duly.doctor.examination import CHECKS, _tls, examine
 from duly.engine.app import runtime_of
 from duly.engine.worker.purge.sweep import Purger
 from duly.store import open_store
-from duly.store.checkup import Link
+from duly.store.checkup import ServerPath
 from duly.store.postgres import checkup as postgres_checkup
 from duly.store.sqlite import checkup as sqlite_checkup
 from tests.store import test_postgres_tls
@@ -148,7 +148,7 @@ async def test_what_is_kept_for_ever_is_named_with_its_growth(store_url):
     ],
 )
 def test_a_link_beyond_this_machine_should_be_verified(hosts, encrypted, verified, status):
-    assert _tls(Link(hosts, encrypted, verified, "remedy")).status == status
+    assert _tls(ServerPath(hosts, encrypted, verified, "remedy")).status == status
 
 
 async def test_postgres_tells_how_it_is_reached(encrypted_url, folder):

@@ -13,7 +13,7 @@ import duly
 from duly.engine.app import runtime_of
 from duly.engine.runtime.session import Session
 from duly.engine.support.batcher import Batcher
-from duly.engine.support.relay import Relay
+from duly.engine.support.funnel import Funnel
 from duly.engine.support.sync import run_sync
 from duly.model.errors import KeyConflict, Misuse
 from duly.store.port import Hint
@@ -170,11 +170,11 @@ async def test_a_batcher_is_quiet_again_once_a_caller_has_had_a_batch_to_itself(
     assert batcher.quiet
 
 
-async def test_a_relay_passes_on_the_rest_as_it_closes():
+async def test_a_funnel_passes_on_the_rest_as_it_closes():
     taken = []
-    relay = Relay(taken.extend)
-    relay.add(1)
-    relay.close()
-    relay.add(2)
+    funnel = Funnel(taken.extend)
+    funnel.add(1)
+    funnel.close()
+    funnel.add(2)
     await asyncio.sleep(0)
     assert taken == [1]

@@ -15,7 +15,7 @@ from duly.cluster.port import Member
 from duly.crdt import ORSet
 from duly.engine.app import runtime_of
 from duly.replication import Replicator, link, listener, protocol
-from duly.replication.link import Link
+from duly.replication.link import PeerLink
 from duly.replication.protocol import Channel, Push, Traffic, encode, gossip_key
 from duly.replication.replica import Replica
 from tests.support.waiting import PATIENCE, until
@@ -83,7 +83,7 @@ async def linked_to(serve, key=b"key"):
 
     server, traffic = await asyncio.start_server(keep, "127.0.0.1", 0), Traffic()
     endpoint = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    way = Link(Member("peer", "peer", endpoint=endpoint), key, traffic)
+    way = PeerLink(Member("peer", "peer", endpoint=endpoint), key, traffic)
     try:
         yield way, traffic
     finally:

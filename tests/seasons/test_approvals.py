@@ -13,7 +13,7 @@ from duly.model.caller import Caller
 from duly.model.errors import DulyError, Forbidden
 from duly.seasons import Rules, SeasonRefused
 from duly.seasons.approvals import deciding
-from duly.seasons.ranking.sealing import Sealer
+from duly.seasons.ranking.sealing import SealingChore
 from tests.seasons.paid import CLOSES, OPENS, played
 
 ANN, BOB, CY = (Caller(name, roles={"operator"}) for name in ("ann", "bob", "cy"))
@@ -126,7 +126,7 @@ async def test_the_chore_seals_what_an_operator_brought_about_as_forced(app, sea
         assert [it.actor for it in await audited(app, "watermark")] == ["ann"]
     else:
         await seasons.flag("s", "a", "confirmed", caller=ANN)
-    await Sealer(seasons._context)(await runtime_of(app).session())
+    await SealingChore(seasons._context)(await runtime_of(app).session())
     [cutoff] = (await seasons.describe("s")).cutoffs
     assert cutoff.awaits_approval
     assert deed in cutoff.concerns[0]

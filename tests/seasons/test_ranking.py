@@ -304,7 +304,7 @@ async def test_verify_names_what_was_tampered_with(seasons, play, travel, sql):
 async def test_the_chore_makes_no_tables_warns_once_and_seals_when_it_can(
     app, seasons, play, travel, caplog
 ):
-    [chore] = [each for each in runtime_of(app).chores if isinstance(each, sealing.Sealer)]
+    [chore] = [each for each in runtime_of(app).chores if isinstance(each, sealing.SealingChore)]
     session = await runtime_of(app).session()
     assert await chore(session) >= 5
     assert not await session.store.has_table("seasons")
@@ -327,7 +327,7 @@ async def test_a_season_created_after_its_close_seals_only_by_command(app, seaso
         await seasons.create(name, rules())
     await seasons.submit("s", [event("e", "a", 1)])
     await travel(AFTER)
-    await sealing.Sealer(seasons._context)(await runtime_of(app).session())
+    await sealing.SealingChore(seasons._context)(await runtime_of(app).session())
     assert (await seasons.standings("s")).status == "closing"
     assert (await seasons.seal("s")).ranked == 1
     with pytest.raises(SeasonRefused, match="no event counts"):

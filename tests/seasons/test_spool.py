@@ -5,14 +5,14 @@ from contextlib import closing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.files import spool
 
 
 def test_rows_come_back_by_id_and_repeats_in_their_first_order(monkeypatch):
     monkeypatch.setattr(spool, "MAX_ROWS", 300)
     chance = random.Random(1)
-    rows = [Row(f"e{chance.randrange(400)}", "ann", -n, n) for n in range(1000)]
+    rows = [EventRow(f"e{chance.randrange(400)}", "ann", -n, n) for n in range(1000)]
     with closing(spool.Spool()) as spooled:
         for at in range(0, 1400, 350):
             spooled.add(rows[at : at + 350])
@@ -27,7 +27,7 @@ def test_any_runs_merge_as_one_stable_sort_would(monkeypatch, runs):
     monkeypatch.setattr(spool, "_CHUNK_EVIDENCE", 20)
     serial = itertools.count()
     runs = [
-        [Row(name, "ann", next(serial), 0, evidence="1" * size or None) for name, size in run]
+        [EventRow(name, "ann", next(serial), 0, evidence="1" * size or None) for name, size in run]
         for run in runs
     ]
     with closing(spool.Spool()) as spooled:

@@ -19,7 +19,7 @@ from duly.engine.app import runtime_of
 from duly.engine.commands.access import Access
 from duly.engine.commands.bulk import Bulk
 from duly.engine.commands.search import Filter
-from duly.engine.runtime.controls import Change, Scope, steer
+from duly.engine.runtime.controls import Scope, SteeringChange, steer
 from duly.manifest import manifest
 from duly.model.errors import Forbidden, Misuse
 from tests.support.commands import run_duly
@@ -136,7 +136,7 @@ async def test_resuming_or_dropping_a_breaker_closes_it(shop, store_url):
     async with shop.remote.worker():
         await handle.result(60)
 
-    hold = Change(Scope("limit model"), lambda it, now: it.held(now + 10**10))
+    hold = SteeringChange(Scope("limit model"), lambda it, now: it.held(now + 10**10))
     await steer(await runtime_of(app).session(), [hold])
     assert [it.kind for it in (await shop.status("ask")).held_by] == ["hold"]
     assert await app.resume("ask")

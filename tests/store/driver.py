@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from duly.engine.worker.purge.scopes import Scope
+from duly.engine.worker.purge.scopes import PurgeScope
 from duly.engine.worker.purge.sweep import Sweep
 from duly.model.ids import new_id
 from duly.model.states import TRANSITIONS, State
@@ -72,5 +72,5 @@ def ids(items):
 async def sweep(store, cutoffs, actor="me"):
     """Purge what is due of every type, or with no actor count it, and return the tally."""
     walk = Sweep(store, await store.now(), actor)
-    await walk.operations(Scope(None, cutoffs))
+    await walk.operations(PurgeScope(None, cutoffs))
     return walk.total

@@ -8,7 +8,7 @@ from duly.model.ids import new_id
 from duly.model.states import Event, State
 from duly.model.time import NEVER
 from duly.store import open_store
-from duly.store.inbox import ENDS, SHORT_OUTCOME, Sent, StoredSignal
+from duly.store.inbox import ENDS, SHORT_OUTCOME, SignalFate, StoredSignal
 from tests.store.driver import admission, admit, claim, events, ids, read, settle
 
 
@@ -86,9 +86,9 @@ async def test_only_a_signal_that_is_waited_for_wakes(store):
 async def test_a_key_lets_one_signal_in_and_the_end_none(store):
     held = await begin(store)
     sent = [signal(held, key="k"), signal(held, key="k"), signal(held, key="k", value="2")]
-    assert await store.send(sent) == [Sent.STORED, Sent.REPLAYED, Sent.CONFLICT]
+    assert await store.send(sent) == [SignalFate.STORED, SignalFate.REPLAYED, SignalFate.CONFLICT]
     await settle(store, held)
-    assert await store.send([signal(held), sent[0]]) == [Sent.ENDED, Sent.REPLAYED]
+    assert await store.send([signal(held), sent[0]]) == [SignalFate.ENDED, SignalFate.REPLAYED]
     [kept] = await store.signals(held.id, ids(sent))
     assert kept[:-1] == sent[0][:-1]
     assert await store.signals(held.id) == [kept._replace(value=None)]

@@ -6,7 +6,7 @@ from duly.model.ids import new_id
 from duly.model.states import State
 from duly.store import open_store
 from duly.store.audit_log import AuditEntry
-from duly.store.failures import Kind
+from duly.store.failures import FailureKind
 from duly.store.port import Key, Query, Served
 from tests.store.driver import HOUR, admission, admit, claim, ids, settle, settlement
 from tests.support.backends import PostgresBackend
@@ -78,7 +78,7 @@ async def use_everything(store, turn):
             await store.listed(by, name, None, 5)
     await store.search(Query(tags=["common"], limit=5, among=ids(held)))
     await store.failure_counts()
-    await store.failures(Kind("job", State.DEAD_LETTERED), None, 5)
+    await store.failures(FailureKind("job", State.DEAD_LETTERED), None, 5)
     await store.dismiss([AuditEntry("operation.dismissed", "me", new_id())])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import duly
 from duly.engine.app import runtime_of
-from duly.engine.workflow.events import Events
+from duly.engine.workflow.events import InboxEvents
 from tests.support.waiting import until
 from tests.workflows.shop import Order, ending
 
@@ -17,7 +17,7 @@ async def test_a_frozen_resume_starts_nothing_after_a_forced_cancel(lite, monkey
     async def flow(order: Order) -> None:
         await lite.slow.using(key="once").run("charge")
 
-    resumes, thaw, fetch = [], asyncio.Event(), Events.fetch
+    resumes, thaw, fetch = [], asyncio.Event(), InboxEvents.fetch
 
     async def freezing(self, names):
         await fetch(self, names)
@@ -25,7 +25,7 @@ async def test_a_frozen_resume_starts_nothing_after_a_forced_cancel(lite, monkey
         if len(resumes) == frozen_at:
             await thaw.wait()
 
-    monkeypatch.setattr(Events, "fetch", freezing)
+    monkeypatch.setattr(InboxEvents, "fetch", freezing)
     session = await runtime_of(lite.app).session()
     handle = await flow.defer(Order())
     async with lite.app.worker(queues=["default"]) as worker:

@@ -41,7 +41,7 @@ class ActorBase(ABC, Generic[M, R]):
 
 
 @dataclass(slots=True)
-class Supervisor:
+class Restarts:
     """One actor's policy, and the times of its recent restarts."""
 
     on_error: OnError
@@ -73,7 +73,7 @@ class SystemState:
 
 
 @dataclass(slots=True)
-class Run(Generic[M, R]):
+class ActorRun(Generic[M, R]):
     """What an actor holds only while it has work."""
 
     task: asyncio.Task[None]
@@ -92,14 +92,14 @@ class Runner(Generic[M, R]):
         factory: Callable[[], ActorBase[M, R]],
         name: str | None,
         capacity: int,
-        supervisor: Supervisor,
+        supervisor: Restarts,
     ) -> None:
         self._system = system
         self._asks = system.asks
         self._factory = factory
         self._capacity = capacity
         self._supervisor = supervisor
-        self._run: Run[M, R] | None = None
+        self._run: ActorRun[M, R] | None = None
         self._actor = self._create()
         self.name = name or type(self._actor).__name__
         self.stopped = False
@@ -213,7 +213,7 @@ class Runner(Generic[M, R]):
             task = asyncio.Task(self._work(), loop=self._asks.loop, context=contextvars.Context())
             self._system.tasks.add(task)
             task.add_done_callback(self._ended)
-            self._run = Run(task)
+            self._run = ActorRun(task)
         elif len(self._run.mailbox) >= self._capacity:
             raise MailboxFull(
                 f"actor {self.name!r} has {self._capacity:,} messages waiting; try again later, "

@@ -10,8 +10,8 @@ from duly.actors.replies import Asks
 from duly.actors.runner import (
     UNWIND_SECONDS,
     OnError,
+    Restarts,
     Runner,
-    Supervisor,
     SystemState,
     wait_for_all,
 )
@@ -63,7 +63,7 @@ class ActorSystem:
         if type(mailbox) is not int or not 1 <= mailbox <= MAX_MAILBOX:
             raise Misuse(f"mailbox must be a whole number from 1 to {MAX_MAILBOX:,}")
         window = to_seconds(restart_window, "restart_window", positive=True)
-        supervisor = Supervisor(on_error, max_restarts, window)
+        supervisor = Restarts(on_error, max_restarts, window)
         state = self._state = self._state or SystemState(Asks(self.losses))
         state.asks.check_loop()
         if len(state.runners) >= MAX_ACTORS:

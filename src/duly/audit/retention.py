@@ -14,7 +14,7 @@ from duly.engine.support.moves import parent_of
 from duly.engine.support.sync import twin
 from duly.engine.worker.purge.keepers import Keepers, is_linked, pages
 from duly.engine.worker.purge.observers import LONGEST_WAIT, declared
-from duly.engine.worker.purge.scopes import Policy, Scope, read_scopes
+from duly.engine.worker.purge.scopes import Policy, PurgeScope, read_scopes
 from duly.engine.worker.purge.sweep import Sweep
 from duly.model.caller import Caller, as_caller
 from duly.model.errors import Misuse, WrongState
@@ -55,10 +55,12 @@ async def purge(
     actor, store = as_caller(caller).id, (await runtime_of(app).store())
     policy = Policy.of(runtime_of(app), retention or app.retention, now := await store.now())
     if all_types:
-        scopes = [Scope(None, policy.cutoffs())]
+        scopes = [PurgeScope(None, policy.cutoffs())]
     elif types is not None:
         names = [types] if isinstance(types, str) else types
-        scopes = [Scope(frozenset(check_name(name, "a type") for name in names), policy.cutoffs())]
+        scopes = [
+            PurgeScope(frozenset(check_name(name, "a type") for name in names), policy.cutoffs())
+        ]
     elif policy.periods and not policy.types:
         raise Misuse(
             "a purge takes only its app's types, and none is declared; name the app with --app, "
@@ -130,7 +132,7 @@ purge_sync = twin(purge)
 erase_sync = twin(erase)
 
 
-async def _count_held(store: Store, scopes: list[Scope]) -> int:
+async def _count_held(store: Store, scopes: list[PurgeScope]) -> int:
     held = await store.read(sorted({hold.operation_id for hold in await store.holds()}))
     return sum(scope.due(it) for it in held.values() for scope in scopes)
 

@@ -23,7 +23,7 @@ _SIGN_SECONDS = 10
 _SILENCE = 6 * _SIGN_SECONDS * SECOND  # after which a node is lost, whatever its coordinator knows
 
 
-class Entry(msgspec.Struct, frozen=True):
+class RollEntry(msgspec.Struct, frozen=True):
     """A node as it last signed, at `seen` by the store's clock."""
 
     member: Member
@@ -46,7 +46,7 @@ async def attend(store: Store, member: Member, coordinator: str) -> None:
 
 async def sign(store: Store, member: Member, coordinator: str, *, left: bool = False) -> None:
     """Write that a member is here now, or that it leaves."""
-    body = msgspec.json.encode(Entry(member, coordinator, await store.now(), left)).decode()
+    body = msgspec.json.encode(RollEntry(member, coordinator, await store.now(), left)).decode()
     while True:
         version = sum(each.version for each in await store.documents(_KIND, member.id))
         if await store.write_document(Document(_KIND, member.id, body, version)):
@@ -55,10 +55,10 @@ async def sign(store: Store, member: Member, coordinator: str, *, left: bool = F
 
 async def departed(
     store: Store, now: int, members: Container[str], coordinator: str | None
-) -> list[Entry]:
+) -> list[RollEntry]:
     """Return the latest departures first. `coordinator` gave `members` after `now`, if any did."""
 
-    def is_gone(entry: Entry) -> bool:
+    def is_gone(entry: RollEntry) -> bool:
         # One that has signed since `now` may have joined after the members were read.
         silent_since = now if entry.coordinator == coordinator else now - _SILENCE
         return entry.member.id not in members and (entry.left or entry.seen < silent_since)
@@ -77,11 +77,11 @@ async def _prune(store: Store) -> None:
             await store.delete_document(document)
 
 
-def _kept(gone: Iterable[Entry], now: int) -> list[Entry]:
+def _kept(gone: Iterable[RollEntry], now: int) -> list[RollEntry]:
     latest = sorted((it for it in gone if now - it.seen < KEPT_FOR), key=lambda it: -it.seen)
     lost, left = [it for it in latest if not it.left], [it for it in latest if it.left]
     return sorted(lost[:MOST_KEPT] + left[:MOST_KEPT], key=lambda it: -it.seen)
 
 
-def _read(document: Document) -> Entry:
-    return msgspec.json.decode(document.body, type=Entry)
+def _read(document: Document) -> RollEntry:
+    return msgspec.json.decode(document.body, type=RollEntry)

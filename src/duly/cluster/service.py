@@ -123,7 +123,7 @@ class Cluster:
 
 
 def _describe(
-    coordinator: str, view: View, degraded: str | None, gone: list[roll.Entry], now: int
+    coordinator: str, view: View, degraded: str | None, gone: list[roll.RollEntry], now: int
 ) -> ClusterStatus:
     partitions = view.assignment.partitions
     seats = [each for queue in partitions.values() for each in queue]
@@ -155,7 +155,7 @@ def _describe(
     )
 
 
-def _departure(entry: roll.Entry) -> Departure:
+def _departure(entry: roll.RollEntry) -> Departure:
     return Departure(
         id=entry.member.id,
         name=entry.member.name,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 from duly.delivery.queries import FAILED, access_for, message_filter
-from duly.delivery.saved import Address
+from duly.delivery.saved import DestinationName
 from duly.engine.commands.replay import replay_many
 from duly.engine.commands.search import search_briefly
 from duly.engine.runtime.runtime import Runtime
@@ -19,7 +19,7 @@ _PAGE = 1000
 _LOOKS, _PAUSE = 40, 0.05
 
 
-async def count_waiting(runtime: Runtime, address: Address, operator: Caller) -> int:
+async def count_waiting(runtime: Runtime, address: DestinationName, operator: Caller) -> int:
     """Count its pending messages, up to `MAX_COUNTED`."""
     count = 0
     async for _ in _messages(runtime, address, operator, [State.ACCEPTED, State.RETRY_SCHEDULED]):
@@ -37,7 +37,9 @@ def fate_of_waiting(count: int) -> str:
     return f"{count:,}{more} messages wait for it, and will fail when they fall due"
 
 
-async def send_missed(runtime: Runtime, address: Address, since: int, operator: Caller) -> int:
+async def send_missed(
+    runtime: Runtime, address: DestinationName, since: int, operator: Caller
+) -> int:
     """Return how many were sent again. A message is redelivered once, so a repeat is harmless."""
     store, access = await runtime.store(), access_for(operator)
     # An attempt that found the destination still disabled is about to fail, and must be counted.
@@ -61,7 +63,7 @@ async def send_missed(runtime: Runtime, address: Address, since: int, operator: 
 
 
 async def _messages(
-    runtime: Runtime, address: Address, operator: Caller, states: Sequence[State]
+    runtime: Runtime, address: DestinationName, operator: Caller, states: Sequence[State]
 ) -> AsyncIterator[Stored]:
     """Tenants may use the same name, so only its lane tells which destination a message is for."""
     lane = address.lane((await runtime.store()).hash_key).name

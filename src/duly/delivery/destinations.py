@@ -14,13 +14,13 @@ from pydantic import BaseModel, Field
 from duly.delivery import saved
 from duly.delivery.backlog import count_waiting, send_missed
 from duly.delivery.events import check_patterns
-from duly.delivery.lookup import Found, Lookup, with_lanes
+from duly.delivery.lookup import FoundDestination, Lookup, with_lanes
 from duly.delivery.messages import Instant
-from duly.delivery.saved import Address, Entry, Saved
+from duly.delivery.saved import DestinationName, Saved, StoredDestination
 from duly.delivery.sending import AT_ONCE
 from duly.delivery.signing_secrets import leaves_secret_out, new_secret, rotated, secret_of, signed
 from duly.delivery.sinks import Sink, read_sink
-from duly.engine.runtime.controls import Change, steer
+from duly.engine.runtime.controls import SteeringChange, steer
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support.sync import twin
 from duly.model.caller import Caller, as_caller
@@ -131,7 +131,7 @@ class Destinations:
             raise Forbidden("only an operator without a tenant may share a destination")
         patterns = None if events is None else check_patterns(events)
         checked = None if sink is None else await read_sink(self._kinds, sink, inline=False)
-        address, store = Address(operator.tenant, name), await self._runtime.store()
+        address, store = DestinationName(operator.tenant, name), await self._runtime.store()
         await self._check_room(address)
         now = await store.now()
         override = await self._override(address, limit, operator, now)
@@ -211,7 +211,7 @@ class Destinations:
     async def delete(self, name: str, *, caller: CallerLike = None) -> Destination:
         """Delete one of the caller's tenant. Return what it was, and how many messages are `waiting`."""
         operator, store = _operator(caller), await self._runtime.store()
-        if (entry := await saved.delete(store, Address(operator.tenant, name))) is None:
+        if (entry := await saved.delete(store, DestinationName(operator.tenant, name))) is None:
             raise UnknownDestination
         done = await self._audited("deleted", entry, operator)
 
@@ -225,7 +225,10 @@ class Destinations:
 
     async def show(self, name: str, *, caller: CallerLike = None) -> Destination:
         """Return a destination of the caller's tenant, without secrets."""
-        address, store = Address(_operator(caller).tenant, name), await self._runtime.store()
+        address, store = (
+            DestinationName(_operator(caller).tenant, name),
+            await self._runtime.store(),
+        )
         if (entry := await saved.read_one(store, address)) is None:
             raise UnknownDestination
         return _describe((await with_lanes(store, [entry]))[0])
@@ -245,7 +248,7 @@ class Destinations:
             owner, _, name = str(after).rpartition("/")
             if not saved.is_name(name):
                 raise Misuse("after must be the cursor of a destination: NAME, or TENANT/NAME")
-            last = Address(owner or tenant, name)
+            last = DestinationName(owner or tenant, name)
         entries = await saved.page(store, tenant, last, limit)
         return [_describe(found) for found in await with_lanes(store, entries)]
 
@@ -262,16 +265,18 @@ class Destinations:
     show_sync = twin(show)
     list_sync = twin(list)
 
-    async def _change(self, name: str, operator: Caller, make: Callable[[Saved], Saved]) -> Entry:
+    async def _change(
+        self, name: str, operator: Caller, make: Callable[[Saved], Saved]
+    ) -> StoredDestination:
         def revised(old: Saved | None) -> Saved:
             if old is None:
                 raise UnknownDestination
             return make(old)
 
         store = await self._runtime.store()
-        return await saved.revise(store, Address(operator.tenant, name), revised)
+        return await saved.revise(store, DestinationName(operator.tenant, name), revised)
 
-    async def _check_room(self, address: Address) -> None:
+    async def _check_room(self, address: DestinationName) -> None:
         if address.tenant is None:
             return
         owned = [
@@ -282,7 +287,7 @@ class Destinations:
             raise InvalidValue(_SUBJECT, [Violation("name", "too_many", rule)])
 
     async def _override(
-        self, address: Address, limit: object, operator: Caller, now: int
+        self, address: DestinationName, limit: object, operator: Caller, now: int
     ) -> Override | None:
         """Return what a limit stores for the lane, if this operator may set it."""
         if limit is None:
@@ -295,13 +300,15 @@ class Destinations:
             )
         return wanted
 
-    async def _steer(self, address: Address, make: Callable[[Steering], Steering]) -> Steering:
+    async def _steer(
+        self, address: DestinationName, make: Callable[[Steering], Steering]
+    ) -> Steering:
         session = await self._runtime.session()
         lane = address.lane(session.store.hash_key)
-        [(_, after)] = await steer(session, [Change(lane, lambda it, _: make(it))])
+        [(_, after)] = await steer(session, [SteeringChange(lane, lambda it, _: make(it))])
         return after
 
-    async def _audited(self, verb: str, entry: Entry, operator: Caller) -> Destination:
+    async def _audited(self, verb: str, entry: StoredDestination, operator: Caller) -> Destination:
         store = await self._runtime.store()
         self._lookup.changed(store, entry.address)
         destination = _describe((await with_lanes(store, [entry]))[0])
@@ -358,7 +365,7 @@ def _with_sink(old: Saved, sink: Sink) -> Saved:
     return replace(old, type=sink.type, sink=settings, shown=sink.shown())
 
 
-def _describe(found: Found) -> Destination:
+def _describe(found: FoundDestination) -> Destination:
     (address, it, version), steering = found.entry, found.steering
     override = steering.override
     return Destination(

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from duly.delivery import saved
-from duly.delivery.lookup import Found, Lookup
+from duly.delivery.lookup import FoundDestination, Lookup
 from duly.delivery.messages import Instant
-from duly.delivery.saved import Entry
+from duly.delivery.saved import StoredDestination
 from duly.delivery.sinks import Undelivered
 from duly.engine.commands.admit import new_admission
 from duly.engine.declare.followers import parameter_for
 from duly.engine.declare.spec import OperationSpec
-from duly.engine.runtime.controls import Change, steer
+from duly.engine.runtime.controls import SteeringChange, steer
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import LOCAL, Caller
 from duly.model.errors import Misuse, StoreError
@@ -54,7 +54,7 @@ class Health:
     def __init__(self, runtime: Runtime, lookup: Lookup, on_disabled: OperationSpec | None) -> None:
         self._runtime, self._lookup, self._on_disabled = runtime, lookup, on_disabled
 
-    async def note(self, found: Found, error: Undelivered | None) -> None:
+    async def note(self, found: FoundDestination, error: Undelivered | None) -> None:
         """Note an attempt's result. If the store is away, the next attempt will."""
         try:
             if error is not None:
@@ -64,7 +64,7 @@ class Health:
         except StoreError as problem:
             log.warning("the result of a delivery was not noted for its destination: %s", problem)
 
-    async def _failed(self, tried: Entry, error: Undelivered) -> None:
+    async def _failed(self, tried: StoredDestination, error: Undelivered) -> None:
         overloaded = error.code in _OVERLOADED
         hold = round(min(error.wait or 0, MAX_HOLD) * SECOND) if overloaded else 0
 
@@ -79,15 +79,17 @@ class Health:
         elif after.failed_at - after.failing_since >= FAILING_FOR:
             await self._disable(tried, "failing", after.failed_at)
 
-    async def _steer(self, entry: Entry, make: Callable[[Steering, int], Steering]) -> Steering:
+    async def _steer(
+        self, entry: StoredDestination, make: Callable[[Steering, int], Steering]
+    ) -> Steering:
         session = await self._runtime.session()
         lane = entry.address.lane(session.store.hash_key)
-        [(before, after)] = await steer(session, [Change(lane, make)])
+        [(before, after)] = await steer(session, [SteeringChange(lane, make)])
         if bool(before.failures) != bool(after.failures):
             self._lookup.changed(session.store, entry.address)
         return after
 
-    async def _disable(self, tried: Entry, reason: Reason, now: int) -> None:
+    async def _disable(self, tried: StoredDestination, reason: Reason, now: int) -> None:
         """Disable it and defer `on_disabled` in one commit, unless it has another sink by now."""
         session, (tenant, name) = await self._runtime.session(), tried.address
         store = session.store

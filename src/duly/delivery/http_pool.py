@@ -38,7 +38,7 @@ _UNGUARDED = (
 )
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     """`text` is the start of the body, as UTF-8."""
 
     status: int
@@ -116,7 +116,7 @@ async def exchange(
     body: bytes,
     timeout: float,
     listed_only: bool,
-) -> Answer:
+) -> HttpAnswer:
     """Send a request, and return its answer. Raises `Undelivered` if there is none.
 
     `listed_only` keeps the request to the hosts that the operator has listed as its own.
@@ -147,7 +147,7 @@ async def exchange(
         raise Undelivered(*_describe(error), retry=True) from None
     # Compressed bytes are no text, and could hide a secret from the scrubbing.
     text = "" if answer.compression else start_of_body.decode(errors="replace")
-    return Answer(answer.code, answer.headers.get("Retry-After"), text)
+    return HttpAnswer(answer.code, answer.headers.get("Retry-After"), text)
 
 
 @lru_cache(maxsize=512)

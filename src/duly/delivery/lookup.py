@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from duly.delivery import saved
-from duly.delivery.saved import Address, Entry
+from duly.delivery.saved import DestinationName, StoredDestination
 from duly.delivery.sinks import Sink, StoredSinks, Undelivered
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support.batcher import Batcher
@@ -33,10 +33,10 @@ class _Unreadable(Undelivered, DulyError):
         self.args = (message,)
 
 
-class Found(NamedTuple):
+class FoundDestination(NamedTuple):
     """A destination, with how its lane was steered at the store's time `now`."""
 
-    entry: Entry
+    entry: StoredDestination
     steering: Steering
     now: int
 
@@ -46,12 +46,14 @@ class Found(NamedTuple):
         return bool(self.entry.saved.old_secret) and self.now < self.entry.saved.old_secret_until
 
 
-async def with_lanes(store: Store, entries: Sequence[Entry]) -> list[Found]:
+async def with_lanes(store: Store, entries: Sequence[StoredDestination]) -> list[FoundDestination]:
     """Read how the lane of each destination is steered."""
     lanes = [entry.address.lane(store.hash_key).name for entry in entries]
     now, controls = await store.controls(lanes) if lanes else (0, {})
     return [
-        Found(entry, Steering.load(controls[lane].body) if lane in controls else _UNSTEERED, now)
+        FoundDestination(
+            entry, Steering.load(controls[lane].body) if lane in controls else _UNSTEERED, now
+        )
         for entry, lane in zip(entries, lanes, strict=True)
     ]
 
@@ -64,10 +66,12 @@ class Lookup:
 
     def __init__(self, runtime: Runtime, kinds: Mapping[str, type[Sink]]) -> None:
         self._runtime, self._sinks = runtime, StoredSinks(kinds, KEPT)
-        self._kept: OrderedDict[tuple[bytes, Address], tuple[float, Found]] = OrderedDict()
+        self._kept: OrderedDict[tuple[bytes, DestinationName], tuple[float, FoundDestination]] = (
+            OrderedDict()
+        )
         self._changes = 0
 
-    async def serving(self, address: Address, caller: Caller) -> Found | None:
+    async def serving(self, address: DestinationName, caller: Caller) -> FoundDestination | None:
         """Return a destination as it was at most three seconds ago, if it serves the caller.
 
         Only the store can say that there is none, that it is disabled, or that an old secret signs.
@@ -82,14 +86,14 @@ class Lookup:
         [found] = await reads.submit([address], 0)
         return found if found and found.entry.saved.serves(caller.tenant) else None
 
-    async def find(self, name: str, caller: Caller) -> Found | None:
+    async def find(self, name: str, caller: Caller) -> FoundDestination | None:
         """Return the destination for a caller's new message: its tenant's, or else a shared one."""
         for owner in (None,) if caller.tenant is None else (caller.tenant, None):
-            if found := await self.serving(Address(owner, name), caller):
+            if found := await self.serving(DestinationName(owner, name), caller):
                 return found
         return None
 
-    def sink(self, found: Found) -> Sink:
+    def sink(self, found: FoundDestination) -> Sink:
         """Return its sink, with the old secret too while one rotates."""
         it = found.entry.saved
         try:
@@ -100,12 +104,14 @@ class Lookup:
             return sink.model_copy(update={"secret": [dict(sink)["secret"], it.old_secret]})
         return sink
 
-    def changed(self, store: Store, address: Address) -> None:
+    def changed(self, store: Store, address: DestinationName) -> None:
         """Forget a destination that this process has changed, and what is being read meanwhile."""
         self._changes += 1
         self._kept.pop((store.hash_key, address), None)
 
-    async def _read(self, store: Store, addresses: Sequence[Address]) -> list[Found | None]:
+    async def _read(
+        self, store: Store, addresses: Sequence[DestinationName]
+    ) -> list[FoundDestination | None]:
         changes, until = self._changes, time.monotonic() + FRESH_SECONDS
         wanted = list(set(addresses))
         entries = list((await saved.read(store, wanted)).values())

@@ -13,7 +13,7 @@ from duly.delivery.messages import (
     Receipt,
     checked,
 )
-from duly.delivery.saved import Entry
+from duly.delivery.saved import StoredDestination
 from duly.delivery.submit import Submitter, spelled_out
 from duly.engine.commands.admit import key_conflict, make_key
 from duly.model.caller import Caller
@@ -91,9 +91,9 @@ def _body(event: str, data: str) -> str:
     return f'{{"type":"{event}","timestamp":"{rfc3339(datetime.now(UTC))}","data":{data}}}'
 
 
-async def _subscribers(store: Store, event: str, tenant: str | None) -> list[Entry]:
+async def _subscribers(store: Store, event: str, tenant: str | None) -> list[StoredDestination]:
     """Read from the store itself, so that a destination gets every event that follows its saving."""
-    found: list[Entry] = []
+    found: list[StoredDestination] = []
     async for entry in saved.owned(store, tenant):
         if asks_for(entry.saved.events, event):
             found.append(entry)
@@ -103,7 +103,7 @@ async def _subscribers(store: Store, event: str, tenant: str | None) -> list[Ent
     return found
 
 
-def _key_for(whole: Key, entry: Entry) -> Key:
+def _key_for(whole: Key, entry: StoredDestination) -> Key:
     """Each goes by its destination's name, so a repeat matches whichever others come and go."""
     return whole._replace(digest=f"{whole.digest}@{entry.address.name}")
 

@@ -19,7 +19,7 @@ from duly.delivery.messages import (
     Try,
     message_state,
 )
-from duly.delivery.saved import Address
+from duly.delivery.saved import DestinationName
 from duly.engine.commands import joining
 from duly.engine.commands.access import Access
 from duly.engine.commands.read import find, no_value, purged, referenced
@@ -165,13 +165,13 @@ async def _warnings(
 ) -> dict[str, str]:
     """Say, by ID, which of the pending messages have a destination that cannot take them."""
     pending = [
-        (stored, Address(label.destination_tenant, label.destination))
+        (stored, DestinationName(label.destination_tenant, label.destination))
         for stored in page
         if message_state(stored.state) is MessageState.PENDING
         if (label := labels[stored.id]).destination
     ]
     wanted = list({to for _, to in pending})
-    entries = await saved.read(store, wanted, saved.Entry.listed) if wanted else {}
+    entries = await saved.read(store, wanted, saved.StoredDestination.listed) if wanted else {}
     warnings = {}
     for stored, to in pending:
         if to not in entries:

@@ -23,7 +23,7 @@ def is_name(name: object) -> bool:
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
-class Address(NamedTuple):
+class DestinationName(NamedTuple):
     """Which destination is meant. Each tenant has its own names."""
 
     tenant: str | None
@@ -70,10 +70,10 @@ class Saved(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"<Saved {self.type}>"
 
 
-class Entry(NamedTuple):
+class StoredDestination(NamedTuple):
     """A destination as the store has it."""
 
-    address: Address
+    address: DestinationName
     saved: Saved
     version: int
 
@@ -82,7 +82,9 @@ class Entry(NamedTuple):
         """Read a document."""
         require_clear(document.body, f"the destination {document.name}")
         saved = _DECODER.decode(document.body)
-        return cls(Address(saved.tenant, document.name.rpartition("/")[2]), saved, document.version)
+        return cls(
+            DestinationName(saved.tenant, document.name.rpartition("/")[2]), saved, document.version
+        )
 
     @classmethod
     def listed(cls, document: Document) -> Self:
@@ -92,7 +94,7 @@ class Entry(NamedTuple):
         owner, _, name = document.name.removeprefix(_TENANTS).rpartition("/")
         tenant = bytes.fromhex(owner).decode(errors="surrogatepass") or None
         saved = Saved(ENCRYPTED, "", stand_in(document.body), 0, tenant, shared=tenant is None)
-        return cls(Address(tenant, name), saved, document.version)
+        return cls(DestinationName(tenant, name), saved, document.version)
 
     def replaced(self, saved: Saved) -> Document:
         """The document that stores `saved` in place of this."""
@@ -102,24 +104,28 @@ class Entry(NamedTuple):
 _DECODER = msgspec.json.Decoder(Saved)
 
 
-def _document(address: Address, saved: Saved, version: int) -> Document:
+def _document(address: DestinationName, saved: Saved, version: int) -> Document:
     return Document(KIND, address.document, msgspec.json.encode(saved).decode(), version)
 
 
 async def read(
-    store: Store, addresses: Sequence[Address], entry_of: Callable[[Document], Entry] = Entry.of
-) -> dict[Address, Entry]:
+    store: Store,
+    addresses: Sequence[DestinationName],
+    entry_of: Callable[[Document], StoredDestination] = StoredDestination.of,
+) -> dict[DestinationName, StoredDestination]:
     """Return those of the destinations that exist."""
     names = [each.document for each in addresses if is_name(each.name)]
     return {it.address: it for it in map(entry_of, await store.named_documents(KIND, names))}
 
 
-async def read_one(store: Store, address: Address) -> Entry | None:
+async def read_one(store: Store, address: DestinationName) -> StoredDestination | None:
     """Return a destination, if it exists."""
     return (await read(store, [address])).get(address) if is_name(address.name) else None
 
 
-async def revise(store: Store, address: Address, make: Callable[[Saved | None], Saved]) -> Entry:
+async def revise(
+    store: Store, address: DestinationName, make: Callable[[Saved | None], Saved]
+) -> StoredDestination:
     """Store what `make` returns for what is stored. It is asked again if someone writes meanwhile."""
     while True:
         old = await read_one(store, address)
@@ -127,36 +133,38 @@ async def revise(store: Store, address: Address, make: Callable[[Saved | None], 
         if old and saved == old.saved:
             return old
         if await store.write_document(_document(address, saved, version)):
-            return Entry(address, saved, version + 1)
+            return StoredDestination(address, saved, version + 1)
 
 
-async def delete(store: Store, address: Address) -> Entry | None:
+async def delete(store: Store, address: DestinationName) -> StoredDestination | None:
     """Delete a destination, and return what it was, if anything."""
-    while old := (await read(store, [address], Entry.listed)).get(address):
+    while old := (await read(store, [address], StoredDestination.listed)).get(address):
         if await store.delete_document(old.replaced(old.saved)):
             break
     return old
 
 
-async def page(store: Store, tenant: str | None, after: Address | None, limit: int) -> list[Entry]:
+async def page(
+    store: Store, tenant: str | None, after: DestinationName | None, limit: int
+) -> list[StoredDestination]:
     """Return a page of a tenant's destinations by name or, for `None`, of all by tenant and name."""
     first, last = ("", _END) if tenant is None else _span(tenant)
     first = max(first, after.document if after else "")
-    return list(map(Entry.listed, await store.document_range(KIND, first, last, limit)))
+    return list(map(StoredDestination.listed, await store.document_range(KIND, first, last, limit)))
 
 
-async def owned(store: Store, tenant: str | None) -> AsyncIterator[Entry]:
+async def owned(store: Store, tenant: str | None) -> AsyncIterator[StoredDestination]:
     """Go through the destinations of a tenant or, for `None`, those that have no tenant."""
     first, last = _span(tenant)
     while True:
         documents = await store.document_range(KIND, first, last, _PAGE)
         for document in documents:
-            yield Entry.of(document)
+            yield StoredDestination.of(document)
         if len(documents) < _PAGE:
             return
         first = documents[-1].name
 
 
 def _span(tenant: str | None) -> tuple[str, str]:
-    prefix = Address(tenant, "").document
+    prefix = DestinationName(tenant, "").document
     return prefix, prefix + _TENANTS

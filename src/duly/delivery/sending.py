@@ -7,10 +7,10 @@ import random
 from collections.abc import Iterator, Mapping
 
 from duly.delivery.health import Health
-from duly.delivery.lookup import Found, Lookup
+from duly.delivery.lookup import FoundDestination, Lookup
 from duly.delivery.messages import Envelope, Sent
 from duly.delivery.replies import fit_to_keep, payload_values
-from duly.delivery.saved import Address
+from duly.delivery.saved import DestinationName
 from duly.delivery.sinks import Parcel, Reply, Shared, Sink, StoredSinks, Undelivered
 from duly.engine.declare.context import Context
 from duly.engine.runtime.runtime import Runtime
@@ -76,7 +76,7 @@ class Sender:
         await self._health.note(found, None)
         return sent
 
-    async def _destination(self, value: Envelope, caller: Caller) -> Found:
+    async def _destination(self, value: Envelope, caller: Caller) -> FoundDestination:
         if (found := await self._lookup.serving(_address(value), caller)) is None:
             message = (
                 "its destination is deleted or not shared; restore it, and redeliver the message"
@@ -110,8 +110,8 @@ class Sender:
         return Sent(status=answer, reply=None)
 
 
-def _address(value: Envelope) -> Address:
-    return Address(value.destination_tenant, value.destination or "")
+def _address(value: Envelope) -> DestinationName:
+    return DestinationName(value.destination_tenant, value.destination or "")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from duly.delivery.lookup import Found, Lookup
+from duly.delivery.lookup import FoundDestination, Lookup
 from duly.delivery.messages import (
     MAX_BATCH,
     SUBJECT,
@@ -114,7 +114,7 @@ class Submitter:
         envelopes: list[Envelope] = []
         found: list[Violation] = []
         references: set[str] = set()
-        known: dict[str, Found] = {}
+        known: dict[str, FoundDestination] = {}
         too_large = False
         for index, message in enumerate(messages):
             try:
@@ -131,7 +131,9 @@ class Submitter:
             raise kind("the batch", found[:MAX_VIOLATIONS])
         return envelopes
 
-    async def envelope(self, given: Submitted, caller: Caller, known: dict[str, Found]) -> Envelope:
+    async def envelope(
+        self, given: Submitted, caller: Caller, known: dict[str, FoundDestination]
+    ) -> Envelope:
         """Return what is stored for a message. `known` keeps the destinations that a batch has named."""
         message = checked(Message, given)
         body, settings, owner = message.body(), None, None
@@ -167,7 +169,7 @@ class Submitter:
             format=2,
         )
 
-    async def _destination(self, name: str, caller: Caller) -> Found:
+    async def _destination(self, name: str, caller: Caller) -> FoundDestination:
         """The refusal is the same whether or not another owner has the name."""
         if found := await self.lookup.find(name, caller):
             return found

@@ -16,7 +16,7 @@ from duly.django.project import app, close_store, project
 from duly.django.stand_in import StandInLink, stand_in
 from duly.engine.app import runtime_of
 from duly.engine.support.sync import run_sync
-from duly.store.drivers import Call, Link, recognise
+from duly.store.drivers import BlockingRunner, Link, recognise
 from duly.store.drivers.django import DjangoLink
 
 
@@ -49,7 +49,7 @@ def _load_task_backends() -> None:
             task_backends[alias]
 
 
-def _link(connection: Any, call: Call) -> Link:
+def _link(connection: Any, call: BlockingRunner) -> Link:
     url = project.apart() if connection.alias == DEFAULT_DB_ALIAS else None
     return StandInLink(connection, call, url) if url else DjangoLink(connection, call)
 

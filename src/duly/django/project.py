@@ -10,13 +10,13 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from duly.django.attempts import like_a_request
 from duly.django.databases import url_of
-from duly.django.stand_in import Follower, StandInLink, stand_in, user_blocks
+from duly.django.stand_in import ShadowConnection, StandInLink, stand_in, user_blocks
 from duly.engine.app import App, runtime_of
 from duly.engine.support.current import current_attempt
 from duly.engine.support.exits import own_loops
 from duly.engine.support.sync import calling_thread
 from duly.store import split_url
-from duly.store.drivers import Call, Link
+from duly.store.drivers import BlockingRunner, Link
 from duly.store.drivers.django import DjangoLink
 
 T = TypeVar("T")
@@ -49,9 +49,9 @@ class Project:
             return bool(connection.in_atomic_block and connection.vendor == "sqlite")
         if connection.vendor == "sqlite":  # a test refuses what the real database would
             return bool(user_blocks(connection))
-        return split_url(url)[0] == "sqlite" and Follower.of(connection).has_begun
+        return split_url(url)[0] == "sqlite" and ShadowConnection.of(connection).has_begun
 
-    def _link_in_atomic(self, call: Call) -> Link | None:
+    def _link_in_atomic(self, call: BlockingRunner) -> Link | None:
         connection = connections[DEFAULT_DB_ALIAS]
         if not connection.in_atomic_block:
             return None
@@ -65,7 +65,7 @@ class Project:
         return (runtime_of(app).url or stand_in.url()) if stand_in.testing else None
 
 
-def _callers_thread() -> Call | None:
+def _callers_thread() -> BlockingRunner | None:
     """Async code is inside `atomic` only if blocking code has called it and waits for it."""
     if call := calling_thread():
         return call

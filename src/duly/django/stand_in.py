@@ -17,7 +17,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from duly.django.databases import is_in_memory
 from duly.store import split_url
-from duly.store.drivers import Call
+from duly.store.drivers import BlockingRunner
 from duly.store.drivers.django import DjangoLink
 
 _OUTERMOST = "duly_outermost"  # stands for the `atomic` block that has no savepoint
@@ -88,7 +88,7 @@ def user_blocks(connection: Any) -> list[str]:
     return [name for block, name in pairs if name and not block._from_testcase][::-1]
 
 
-class Follower:
+class ShadowConnection:
     """A connection to the store, which commits and rolls back when a Django connection does."""
 
     def __init__(self, leader: Any) -> None:
@@ -103,11 +103,11 @@ class Follower:
         self._follow("_savepoint_rollback", self._roll_back)
 
     @classmethod
-    def of(cls, leader: Any) -> "Follower":
+    def of(cls, leader: Any) -> "ShadowConnection":
         """Return the connection's follower."""
         if not hasattr(leader, "duly_follower"):
             leader.duly_follower = cls(leader)
-        found: Follower = leader.duly_follower
+        found: ShadowConnection = leader.duly_follower
         return found
 
     @property
@@ -177,10 +177,10 @@ def _connect(url: str) -> Any:
 class StandInLink(DjangoLink):
     """Django's connection, with Duly's statements sent over its follower."""
 
-    def __init__(self, owner: Any, call: Call, url: str) -> None:
+    def __init__(self, owner: Any, call: BlockingRunner, url: str) -> None:
         super().__init__(owner, call)
         self.dialect = "sqlite" if split_url(url)[0] == "sqlite" else "postgresql"
-        self._follower, self._url = Follower.of(connections[owner.alias]), url
+        self._follower, self._url = ShadowConnection.of(connections[owner.alias]), url
 
     def _connections(self) -> tuple[Any, Any]:
         self._follower.connect(self._url)

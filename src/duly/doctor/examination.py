@@ -20,7 +20,7 @@ from duly.model.errors import Misuse, StoreError
 from duly.model.states import State
 from duly.model.time import SECOND
 from duly.store import split_url
-from duly.store.checkup import Check, Checkup, Link, Result, ok, problem, warning
+from duly.store.checkup import Check, CheckResult, Checkup, ServerPath, ok, problem, warning
 from duly.store.port import Store
 
 # In the order of the report. A store may lack some.
@@ -82,7 +82,7 @@ async def examine(app: App, ignore: Collection[str] = ()) -> list[Finding]:
     return [Finding(check=name, **results[name]._asdict()) for name in CHECKS if name in results]
 
 
-async def _run(check: Check) -> Result:
+async def _run(check: Check) -> CheckResult:
     try:
         async with asyncio.timeout(_CHECK_SECONDS):
             return await check()
@@ -92,12 +92,12 @@ async def _run(check: Check) -> Result:
         return problem(f"no answer in {_CHECK_SECONDS} s", "check the load on the store")
 
 
-def _failure(error: StoreError) -> Result:
+def _failure(error: StoreError) -> CheckResult:
     found, *remedy = _BEFORE_REMEDY.split(str(error), maxsplit=1)
     return problem(found, remedy[0] if remedy else "check the store's URL, and its server's log")
 
 
-def _tls(link: Link) -> Result:
+def _tls(link: ServerPath) -> CheckResult:
     if link.encrypted and link.verified:
         return ok("it is encrypted, and the server's certificate is verified")
     if all(host.startswith("/") or is_loopback(host) for host in link.hosts):
@@ -107,12 +107,12 @@ def _tls(link: Link) -> Result:
     return warning("values cross the network unencrypted", link.remedy)
 
 
-async def _writes(store: Store) -> Result:
+async def _writes(store: Store) -> CheckResult:
     await store.check_writable()
     return ok("it takes writes")
 
 
-async def _clock(store: Store) -> Result:
+async def _clock(store: Store) -> CheckResult:
     before = time.time_ns() // 1000
     now = await store.now()
     ahead = min(now - before, 0) + max(now - time.time_ns() // 1000, 0)  # a slow answer is no skew
@@ -125,14 +125,14 @@ async def _clock(store: Store) -> Result:
     )
 
 
-async def _cluster(app: App) -> Result:
+async def _cluster(app: App) -> CheckResult:
     status = await Cluster(app).status()
     if status.degraded:
         return _failure(StoreError(status.degraded))
     return ok(f"nodes registered in {status.coordinator}: {len(status.nodes)}")
 
 
-async def _failures(store: Store) -> Result:
+async def _failures(store: Store) -> CheckResult:
     if not (counts := await store.failure_counts()):
         return ok("none needs attention")
     dead = sum(count for kind, count in counts.items() if kind.state is State.DEAD_LETTERED)

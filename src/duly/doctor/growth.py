@@ -9,7 +9,7 @@ from duly.engine.worker.purge.scopes import Policy
 from duly.model.retention import EVERYTHING, Part
 from duly.model.states import State
 from duly.model.time import SECOND
-from duly.store.checkup import Result, ok, problem, spell_bytes, warning
+from duly.store.checkup import CheckResult, ok, problem, spell_bytes, warning
 from duly.store.port import Payloads, Store, Stored
 
 _DAY = 86_400 * SECOND
@@ -28,7 +28,7 @@ _TOMBSTONE = 200
 _REMEDY = "give each a period, with App(retention=duly.Retention(...))"
 
 
-async def check(app: App, room: int | None) -> Result:
+async def check(app: App, room: int | None) -> CheckResult:
     """`room` is the store's free bytes, if they are known."""
     runtime = runtime_of(app)
     store = await runtime.store()

@@ -12,7 +12,7 @@ from duly.engine.runtime import lacks
 from duly.engine.worker.purge.scopes import STOPPED_AFTER, Policy, published_policies
 from duly.model.caller import LOCAL
 from duly.model.time import SECOND
-from duly.store.checkup import Result, ok, problem, warning
+from duly.store.checkup import CheckResult, ok, problem, warning
 from duly.store.port import Store
 
 _LONGEST_WAIT = 60  # seconds
@@ -27,7 +27,7 @@ async def live_policies(store: Store) -> list[Policy]:
     return [each for each in await published_policies(store) if now - each.seen <= STOPPED_AFTER]
 
 
-async def check(app: App) -> Result:
+async def check(app: App) -> CheckResult:
     """Name the types whose work waits in vain."""
     store = await runtime_of(app).store()
     if lacking := await lacks.reports(store):

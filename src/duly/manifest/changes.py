@@ -16,7 +16,7 @@ _APART = {"value", "outcome", "workflow", "signals"}
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ManifestChange:
     """One difference. It is `breaking` if a stored value, outcome or signal may no longer be read."""
 
     subject: str
@@ -27,29 +27,31 @@ class Change:
         return f"{'BREAKING' if self.breaking else 'changed'}: {self.subject}: {self.what}"
 
 
-def compare(old: Manifest, new: Manifest) -> list[Change]:
+def compare(old: Manifest, new: Manifest) -> list[ManifestChange]:
     """Return the changes, those that break first. There are none if the manifests are equal.
 
     Duly's own types change with its releases and not with the app, so only their presence counts.
     """
-    changes = [Change(f"module {m}", "removed") for m in old.modules if m not in new.modules]
-    changes += [Change(f"module {m}", "added") for m in new.modules if m not in old.modules]
+    changes = [
+        ManifestChange(f"module {m}", "removed") for m in old.modules if m not in new.modules
+    ]
+    changes += [ManifestChange(f"module {m}", "added") for m in new.modules if m not in old.modules]
     for name in sorted(old.operations.keys() | new.operations.keys()):
         subject, before, after = f'"{name}"', old.operations.get(name), new.operations.get(name)
         if before is None:
-            changes.append(Change(subject, "added"))
+            changes.append(ManifestChange(subject, "added"))
         elif after is None:
             changes.append(
-                Change(subject, "removed; no worker would run its stored operations", True)
+                ManifestChange(subject, "removed; no worker would run its stored operations", True)
             )
         elif not (before.built_in and after.built_in):
             plain = [e.model_dump(exclude=_APART) for e in (before, after)]
-            changes += [Change(subject, what) for what in _differences(plain[0], plain[1])]
+            changes += [ManifestChange(subject, what) for what in _differences(plain[0], plain[1])]
             changes += _data(f"{subject} value", before.value, after.value)
             changes += _data(f"{subject} outcome", before.outcome, after.outcome)
             changes += _workflow(subject, before, after)
     for what in _differences(_schedules(old), _schedules(new)):
-        changes.append(Change("schedule", what))
+        changes.append(ManifestChange("schedule", what))
     return sorted(changes, key=lambda change: not change.breaking)
 
 
@@ -64,28 +66,32 @@ def refuse_mismatch(built: Manifest, actual: Manifest, path: Path) -> None:
         raise error
 
 
-def _workflow(subject: str, old: Declared, new: Declared) -> Iterator[Change]:
+def _workflow(subject: str, old: Declared, new: Declared) -> Iterator[ManifestChange]:
     if old.workflow != new.workflow:
         now = "is now a workflow" if new.workflow else "is no longer a workflow"
-        yield Change(subject, f"{now}, so what is stored would not run; give it a new name", True)
+        yield ManifestChange(
+            subject, f"{now}, so what is stored would not run; give it a new name", True
+        )
         return
     for name in sorted(old.signals.keys() | new.signals.keys()):
         signal = f'{subject} signal "{name}"'
         if name not in old.signals:
-            yield Change(signal, "added")
+            yield ManifestChange(signal, "added")
         elif name not in new.signals:
-            yield Change(signal, "removed; a run that has it, or waits for it, cannot go on", True)
+            yield ManifestChange(
+                signal, "removed; a run that has it, or waits for it, cannot go on", True
+            )
         else:
             yield from _data(signal, old.signals[name], new.signals[name])
 
 
-def _data(subject: str, old: Data, new: Data) -> Iterator[Change]:
+def _data(subject: str, old: Data, new: Data) -> Iterator[ManifestChange]:
     if old.shape != new.shape:
-        yield from (Change(subject, what, True) for what in breaks(old.shape, new.shape))
+        yield from (ManifestChange(subject, what, True) for what in breaks(old.shape, new.shape))
         for what in _differences(_outline(old), _outline(new)):
-            yield Change(subject, what)
+            yield ManifestChange(subject, what)
     for what in _differences(old.sensitive, new.sensitive):
-        yield Change(subject, f"the sensitive mark of {what}")
+        yield ManifestChange(subject, f"the sensitive mark of {what}")
 
 
 def _outline(data: Data) -> dict[str, Any]:

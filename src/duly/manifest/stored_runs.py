@@ -30,7 +30,7 @@ _STATES = State.ACCEPTED, State.WAITING, State.RETRY_SCHEDULED, State.RUNNING
 
 
 @dataclass(frozen=True, slots=True)
-class Unfit:
+class UnfitRun:
     """A stored run that the code could not carry on."""
 
     id: str
@@ -47,14 +47,14 @@ class Findings:
 
     checked: int = 0
     unfit: Counter[str] = field(default_factory=Counter)
-    named: list[Unfit] = field(default_factory=list)
+    named: list[UnfitRun] = field(default_factory=list)
 
     def add(self, it: Stored, what: str | None) -> None:
         """Count a run, and `what` is wrong with it."""
         self.checked += 1
         if what:
             if len(self.named) < MOST_NAMED or it.type not in self.unfit:
-                self.named.append(Unfit(it.id, it.type, what))
+                self.named.append(UnfitRun(it.id, it.type, what))
             self.unfit[it.type] += 1
 
 

@@ -14,7 +14,7 @@ MAX_HEAD = 16 * 1024
 SECONDS = 20  # for a whole scrape
 
 
-class Listener(ThreadingMixIn, WSGIServer):
+class MetricsListener(ThreadingMixIn, WSGIServer):
     """At the cap, the oldest connection that has yet to send its request makes room."""
 
     daemon_threads = True
@@ -58,7 +58,7 @@ class Listener(ThreadingMixIn, WSGIServer):
 
 
 class _Scrape(WSGIRequestHandler):
-    server: Listener
+    server: MetricsListener
 
     def handle(self) -> None:
         with contextlib.suppress(OSError):  # the client has left

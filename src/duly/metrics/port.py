@@ -14,7 +14,7 @@ from duly.access.rates import TooManyFailures
 from duly.engine.app import App
 from duly.engine.support.meters import Reading
 from duly.metrics import prometheus
-from duly.metrics.listener import Listener
+from duly.metrics.listener import MetricsListener
 from duly.model.caller import Caller
 from duly.model.errors import Misuse, StoreError, Unauthenticated
 
@@ -88,7 +88,7 @@ async def exporting(
     """Serve what `read` returns, with the store's backlog. Beyond loopback it takes a token."""
     registry = CollectorRegistry()
     try:
-        server = Listener(host, port)
+        server = MetricsListener(host, port)
     except (OSError, UnicodeError) as error:
         raise Misuse(
             f"cannot serve metrics on {host!r} port {port}: {error}; "

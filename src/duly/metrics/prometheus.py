@@ -18,7 +18,7 @@ from duly.engine.app import App, runtime_of
 from duly.engine.support.meters import BOUNDS, MAX_TYPES, Reading
 from duly.model.caller import LOCAL
 from duly.model.errors import StoreError
-from duly.store.failures import Kind
+from duly.store.failures import FailureKind
 
 log = logging.getLogger("duly.metrics")
 
@@ -57,7 +57,7 @@ class Stock(NamedTuple):
 
     backlog: Sequence[overview.Backlog] | None = None
     purge_lag: float = 0
-    failures: Sequence[tuple[Kind, int]] = ()
+    failures: Sequence[tuple[FailureKind, int]] = ()
 
 
 async def stock(app: App) -> Stock:
@@ -80,7 +80,7 @@ class Scrape:
     reading: Reading
     backlog: Sequence[overview.Backlog] | None
     purge_lag: float = 0
-    failures: Sequence[tuple[Kind, int]] = ()
+    failures: Sequence[tuple[FailureKind, int]] = ()
 
     def text(self) -> bytes:
         """Write it as `MEDIA_TYPE`."""
@@ -105,7 +105,7 @@ class Scrape:
         yield GaugeMetricFamily("duly_store_up", "Whether the store answered this scrape.", up)
         yield from _depths((self.backlog or ())[:MAX_TYPES])
         text = "Dead letters and failed operations that nobody has replayed or dismissed."
-        failures = GaugeMetricFamily("duly_needs_attention", text, labels=Kind._fields)
+        failures = GaugeMetricFamily("duly_needs_attention", text, labels=FailureKind._fields)
         for kind, count in self.failures[: 2 * MAX_TYPES]:
             failures.add_metric(kind, count)
         yield failures

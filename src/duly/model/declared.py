@@ -37,7 +37,7 @@ class Bounds(msgspec.Struct, frozen=True, omit_defaults=True):
         return "per_second" if self.costed else None
 
 
-class Declared(msgspec.Struct, frozen=True, omit_defaults=True):
+class DeclaredType(msgspec.Struct, frozen=True, omit_defaults=True):
     """A type. `key` says where its fair lanes come from, and `breaker` what one holds back."""
 
     queue: str

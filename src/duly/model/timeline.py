@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal["run", "defer", "undo", "result", "sleep", "receive"]
 
 
 @dataclass(frozen=True)
-class Part:
+class TimelinePart:
     """A step or a wait. `name` is a step's type or a signal's name, and is empty for a sleep.
 
     A step's `state` is its operation's, or "purged". A wait is "waiting", "received", "timed_out",
@@ -31,7 +31,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Row(Part):
+class TimelineRow(TimelinePart):
     """One part or, with `states`, a count of many by state.
 
     Its `state` is then the one that matters most, and `parts` has a few: failures first, and then
@@ -39,7 +39,7 @@ class Row(Part):
     """
 
     states: dict[str, int] = field(default_factory=dict)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[TimelinePart] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ class Timeline:
     started_at: datetime
     as_of: datetime
     waits_for: Awaited | None
-    rows: list[Row]
+    rows: list[TimelineRow]
     step_count: int
     signals: list[SentSignal]
     signal_count: int
 
-    def bar(self, part: Part) -> tuple[float, float]:
+    def bar(self, part: TimelinePart) -> tuple[float, float]:
         """Return where a part's bar starts and ends, from 0 to 1."""
         whole = (self.as_of - self.started_at).total_seconds() or 1
         start, end = (
@@ -83,7 +83,7 @@ class Timeline:
         )
         return start, end
 
-    def seconds(self, part: Part) -> float:
+    def seconds(self, part: TimelinePart) -> float:
         """Return how long a part took, or has taken so far."""
         return max(((part.ended_at or self.as_of) - part.started_at).total_seconds(), 0)
 

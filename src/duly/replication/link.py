@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from duly.cluster.port import Member
 from duly.model.errors import Misuse
 from duly.replication.listener import GREETING_SECONDS, REMEDY, count_refusal, split_endpoint
-from duly.replication.protocol import MAX_FRAME, Channel, Refused, Traffic
+from duly.replication.protocol import MAX_FRAME, Channel, Traffic, Unacceptable
 
 log = logging.getLogger("duly.replication")
 
@@ -29,7 +29,7 @@ class _Queued(NamedTuple):
     answer: Answer
 
 
-class Link:
+class PeerLink:
     """Dials when there is first something to send. What it drops, a repair makes up for."""
 
     def __init__(self, member: Member, key: bytes, traffic: Traffic) -> None:
@@ -82,7 +82,7 @@ class Link:
         while await self._wanted.wait():
             try:
                 await self._converse()
-            except (OSError, EOFError, UnicodeError, Misuse, Refused) as error:
+            except (OSError, EOFError, UnicodeError, Misuse, Unacceptable) as error:
                 self._drop_all()
                 self._note(error)
                 await asyncio.sleep(_REDIAL_SECONDS)
@@ -113,7 +113,7 @@ class Link:
                 self._finish_first(await channel.receive())
 
     def _note(self, error: Exception) -> None:
-        if isinstance(error, Refused):
+        if isinstance(error, Unacceptable):
             count_refusal(self._traffic, error)
         now = asyncio.get_running_loop().time()
         self._failing_since = self._failing_since or now

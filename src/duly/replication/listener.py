@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from duly.crdt import MalformedState
 from duly.model.errors import DulyError, Misuse
-from duly.replication.protocol import REQUEST, Channel, Refused, Request, Traffic, decode
+from duly.replication.protocol import REQUEST, Channel, Request, Traffic, Unacceptable, decode
 
 log = logging.getLogger("duly.replication")
 
@@ -24,7 +24,7 @@ def count_refusal(traffic: Traffic, error: Exception) -> None:
     """The 1st, 2nd, 4th, 8th and so on are logged, so that no stranger fills the log."""
     traffic.refused += 1
     if traffic.refused.bit_count() == 1:
-        reason = error if isinstance(error, Refused) else "its key or its state is malformed"
+        reason = error if isinstance(error, Unacceptable) else "its key or its state is malformed"
         log.warning("refused gossip (%d so far): %s", traffic.refused, reason)
 
 
@@ -66,7 +66,7 @@ class Listener:
                 reply = await self._answer(decode(REQUEST, await channel.receive()))
                 self._traffic.sent += channel.send(reply)
                 await writer.drain()
-        except (Refused, MalformedState, Misuse) as error:
+        except (Unacceptable, MalformedState, Misuse) as error:
             count_refusal(self._traffic, error)
         except (OSError, EOFError):
             pass  # the peer dials again when it has something to say
@@ -80,7 +80,7 @@ class Listener:
             async with asyncio.timeout(GREETING_SECONDS):
                 return await Channel.open(reader, writer, self._key, self._node, dialled=False)
         except (OSError, EOFError):
-            raise Refused("it did not prove itself") from None
+            raise Unacceptable("it did not prove itself") from None
         finally:
             self._strangers.pop(writer, None)
 

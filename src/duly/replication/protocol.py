@@ -30,7 +30,7 @@ _LENGTH = 4
 _FRAME_NUMBER = 11  # with the byte for the part, the 12 of a GCM nonce
 
 
-class Refused(Exception):
+class Unacceptable(Exception):
     """What arrived cannot be accepted. The message never quotes it."""
 
 
@@ -75,7 +75,7 @@ class Channel:
         ours = secrets.token_bytes(_NONCE)
         writer.write(_GREETING + ours)
         if await reader.readexactly(len(_GREETING)) != _GREETING:
-            raise Refused("it does not speak this version of Duly's gossip")
+            raise Unacceptable("it does not speak this version of Duly's gossip")
         theirs = await reader.readexactly(_NONCE)
         nonces = ours + theirs if dialled else theirs + ours
         own_key = hmac.digest(key, nonces + listener_id.encode(), hashlib.sha256)
@@ -99,7 +99,7 @@ class Channel:
         number = next(self._inward)
         length = await self._unseal(number, b"L", _LENGTH)
         if int.from_bytes(length) > MAX_FRAME:
-            raise Refused(f"its message is over {MAX_FRAME >> 20} MiB")
+            raise Unacceptable(f"its message is over {MAX_FRAME >> 20} MiB")
         return await self._unseal(number, b"B", int.from_bytes(length))
 
     def _seal(self, number: int, part: bytes, content: bytes) -> bytes:
@@ -112,7 +112,9 @@ class Channel:
         try:
             return self._cipher.decrypt(number.to_bytes(_FRAME_NUMBER) + part, data, None)
         except InvalidTag:
-            raise Refused("its message is not sealed for this node with this store's key") from None
+            raise Unacceptable(
+                "its message is not sealed for this node with this store's key"
+            ) from None
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
@@ -151,7 +153,7 @@ def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Refused("its message is malformed") from None
+        raise Unacceptable("its message is malformed") from None
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from duly.model.errors import DulyError, Misuse
-from duly.replication.link import Answer, Link
+from duly.replication.link import Answer, PeerLink
 
 Consistency: TypeAlias = Literal["local", "majority", "all"]
 
@@ -29,7 +29,7 @@ class Peers:
     """The other replicas, by ID. `member` is false once this node has left them."""
 
     expected: Callable[[], bool]
-    links: dict[str, Link] = field(default_factory=dict)
+    links: dict[str, PeerLink] = field(default_factory=dict)
     seen: bool = False
     member: bool = True
 

@@ -17,15 +17,15 @@ from duly.cluster.port import Member
 from duly.crdt import MalformedState
 from duly.engine.runtime.session import Session
 from duly.model.errors import DulyError
-from duly.replication.link import Link
+from duly.replication.link import PeerLink
 from duly.replication.listener import Listener, bind, count_refusal
 from duly.replication.protocol import (
     DIGESTS,
     Compare,
     Fetch,
     Push,
-    Refused,
     Traffic,
+    Unacceptable,
     cipher,
     decode,
     encode,
@@ -123,7 +123,7 @@ class ReplicaServer:
         for node in links.keys() - (replicas.keys() if self.peers.seen else set()):
             self._forget(node)
         for node in replicas.keys() - links.keys():
-            links[node] = link = Link(replicas[node], self._key, self.traffic)
+            links[node] = link = PeerLink(replicas[node], self._key, self.traffic)
             repair = self._keep_repairing(link)
             self._repairs[node] = asyncio.create_task(repair, context=contextvars.Context())
         self.peers.seen = True
@@ -165,20 +165,20 @@ class ReplicaServer:
             return False
         return True
 
-    async def _keep_repairing(self, link: Link) -> None:
+    async def _keep_repairing(self, link: PeerLink) -> None:
         """The more peers, the longer the pause: a node compares about once a second in all."""
         await asyncio.sleep(random.uniform(0, max(len(self.peers.links) - 4, 0)))
         spared: dict[str, int] = {}
         while True:
             try:
                 await self._repair(link, spared)
-            except Refused as error:
+            except Unacceptable as error:
                 count_refusal(self.traffic, error)
             except DulyError as error:
                 log.warning("could not repair with the node %r: %s", link.member.name, error)
             await asyncio.sleep(REPAIR_SECONDS * len(self.peers.links) * random.uniform(0.5, 1))
 
-    async def _repair(self, link: Link, spared: dict[str, int]) -> None:
+    async def _repair(self, link: PeerLink, spared: dict[str, int]) -> None:
         reply = await link.send(encode(Compare(await self._ask(Summarize()))))
         differing = await self._ask(Differ(decode(DIGESTS, reply))) if reply else {}
         rounds = {key: spared.get(key, 0) + 1 for key, recent in differing.items() if recent}

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from duly.rpc.relay import Connection, Relay
+from duly.rpc.relay import Relay, RelayedConnection
 from duly.rpc.service import SERVICE, Context
 
 TRANSFER_SECONDS = 30
@@ -26,12 +26,12 @@ SMALL_REQUEST = 64 * 1024
 _BUSY = (("duly-code", "server.busy"), ("retry-after", "1"))
 
 
-class Bounds(grpc.aio.ServerInterceptor):
+class CallCaps(grpc.aio.ServerInterceptor):
     """A health check counts against no cap that others can fill."""
 
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
-        self._arriving: dict[asyncio.Timeout, Connection] = {}  # oldest first
+        self._arriving: dict[asyncio.Timeout, RelayedConnection] = {}  # oldest first
         self._calls = self._watches = self._bytes = 0
 
     async def intercept_service(
@@ -63,7 +63,9 @@ class Bounds(grpc.aio.ServerInterceptor):
             await self._watch(method, await _parse(method, data, context, SMALL_REQUEST), context)
 
     @contextlib.asynccontextmanager
-    async def _receiving(self, connection: Connection, context: Context) -> AsyncIterator[None]:
+    async def _receiving(
+        self, connection: RelayedConnection, context: Context
+    ) -> AsyncIterator[None]:
         """At the cap, the request that has been arriving the longest gives way."""
         if len(self._arriving) >= MAX_ARRIVING:
             slowest = self._arriving.pop(oldest := next(iter(self._arriving)))
@@ -83,7 +85,9 @@ class Bounds(grpc.aio.ServerInterceptor):
             detail = "the request did not arrive in time; send it again"
             await context.abort(StatusCode.DEADLINE_EXCEEDED, detail)
 
-    async def _call(self, method: Any, data: Any, connection: Connection, context: Context) -> None:
+    async def _call(
+        self, method: Any, data: Any, connection: RelayedConnection, context: Context
+    ) -> None:
         size = len(data) if data and len(data) > SMALL_REQUEST else 0
         if self._calls >= MAX_CALLS or self._bytes + size > MAX_WORKING_BYTES:
             detail = "the server has all the calls that it can hold; try again"
@@ -127,7 +131,7 @@ async def _parse(method: Any, data: Any, context: Context, most: int | None = No
         await context.abort(StatusCode.INVALID_ARGUMENT, "the request is not this method's message")
 
 
-async def _reply(reply: Any, connection: Connection, context: Context) -> None:
+async def _reply(reply: Any, connection: RelayedConnection, context: Context) -> None:
     try:
         async with asyncio.timeout(TRANSFER_SECONDS):
             await context.write(reply)

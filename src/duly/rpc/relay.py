@@ -45,7 +45,7 @@ class _End(asyncio.Protocol):
             self.other.transport.close()
 
 
-class Connection(_End):
+class RelayedConnection(_End):
     """A client's. It is `trusted` once a call of Duly's own service has succeeded on it."""
 
     def __init__(self, relay: "Relay") -> None:
@@ -120,8 +120,8 @@ class Relay:
 
     def __init__(self) -> None:
         self.inner_port = 0
-        self.by_port: dict[int, Connection] = {}
-        self._connections: set[Connection] = set()
+        self.by_port: dict[int, RelayedConnection] = {}
+        self._connections: set[RelayedConnection] = set()
         self._unchecked = 0
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         # A connection takes three files, and HTTP and the store need most.
@@ -130,19 +130,21 @@ class Relay:
     async def listen(self, sock: socket.socket) -> asyncio.Server:
         """Accept connections until the server that is returned closes."""
         loop = asyncio.get_running_loop()
-        return await loop.create_server(lambda: Connection(self), sock=sock, backlog=_BACKLOG)
+        return await loop.create_server(
+            lambda: RelayedConnection(self), sock=sock, backlog=_BACKLOG
+        )
 
-    def find(self, peer: str) -> Connection | None:
+    def find(self, peer: str) -> RelayedConnection | None:
         """Return the connection behind a peer that the library spells `ipv4:127.0.0.1:5000`."""
         host, _, port = unquote(peer).rpartition(":")
         return self.by_port.get(int(port)) if host.rstrip("]").endswith(":127.0.0.1") else None
 
-    def admit(self, connection: Connection) -> None:
+    def admit(self, connection: RelayedConnection) -> None:
         if len(self._connections) >= min(MAX_CONNECTIONS, self._affordable):
             min(self._connections, key=lambda it: (it.trusted, it.working > 0, it.heard)).drop()
         self._connections.add(connection)
 
-    def forget(self, connection: Connection) -> None:
+    def forget(self, connection: RelayedConnection) -> None:
         self._connections.discard(connection)
         if self.by_port.get(connection.port) is connection:
             del self.by_port[connection.port]

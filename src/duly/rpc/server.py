@@ -16,7 +16,7 @@ from duly.delivery import Delivery
 from duly.engine.app import App, runtime_of
 from duly.model.errors import Misuse
 from duly.rpc import delivery_pb2, delivery_pb2_grpc
-from duly.rpc.bounds import Bounds
+from duly.rpc.bounds import CallCaps
 from duly.rpc.relay import Relay
 from duly.rpc.service import GrpcAuthenticator, Service
 
@@ -44,7 +44,7 @@ class Server:
         authenticator = GrpcAuthenticator(app, no_auth, relay)
         self._service = Service(runtime_of(app).features[Delivery], authenticator)
         self._health = _Health()
-        self._server = server = grpc.aio.server(options=_options(), interceptors=[Bounds(relay)])
+        self._server = server = grpc.aio.server(options=_options(), interceptors=[CallCaps(relay)])
         delivery_pb2_grpc.add_DeliveryServicer_to_server(self._service, server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         names = [_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]

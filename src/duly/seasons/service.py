@@ -75,7 +75,7 @@ class Seasons:
             book = functools.partial(paying.book_after_transfer, self._context)
             TransferSender(app, provider, book).declare()
         runtime.features[Seasons] = self
-        runtime.chores.append(sealing.Sealer(self._context))
+        runtime.chores.append(sealing.SealingChore(self._context))
 
     # Seasons and their rules
     create = _method(catalog.create)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 _FEWEST_FREE = 5  # connections: a worker, and one more process
 
 
-class Result(NamedTuple):
+class CheckResult(NamedTuple):
     """A problem loses or stops work. A warning may be the operator's choice."""
 
     status: Literal["ok", "warning", "problem"]
@@ -15,25 +15,25 @@ class Result(NamedTuple):
     remedy: str | None = None
 
 
-def ok(found: str) -> Result:
+def ok(found: str) -> CheckResult:
     """Nothing is to be done."""
-    return Result("ok", found)
+    return CheckResult("ok", found)
 
 
-def warning(found: str, remedy: str) -> Result:
+def warning(found: str, remedy: str) -> CheckResult:
     """Something is worth knowing."""
-    return Result("warning", found, remedy)
+    return CheckResult("warning", found, remedy)
 
 
-def problem(found: str, remedy: str) -> Result:
+def problem(found: str, remedy: str) -> CheckResult:
     """Something must be mended."""
-    return Result("problem", found, remedy)
+    return CheckResult("problem", found, remedy)
 
 
-Check: TypeAlias = Callable[[], Awaitable[Result]]
+Check: TypeAlias = Callable[[], Awaitable[CheckResult]]
 
 
-class Link(NamedTuple):
+class ServerPath(NamedTuple):
     """How a server is reached. `remedy` says how to have it encrypted and verified."""
 
     hosts: tuple[str, ...]  # names, addresses, or the paths of sockets
@@ -47,12 +47,12 @@ class Checkup:
     """What a store tells of itself, and its own checks by name. None of them writes."""
 
     software: str
-    link: Link | None  # None for a file
+    link: ServerPath | None  # None for a file
     room: int | None  # free bytes, where a client can tell
     checks: Mapping[str, Check]
 
 
-def headroom(used: int, most: int, setting: str) -> Result:
+def headroom(used: int, most: int, setting: str) -> CheckResult:
     """Judge how many connections are left."""
     found, free = f"{used:,} of the {most:,} that {setting} allows are in use", most - used
     remedy = f"raise {setting}, or run fewer processes"

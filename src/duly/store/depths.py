@@ -30,7 +30,7 @@ class Depth(NamedTuple):
     lanes: Sequence[LaneDepth] = ()  # the parts of `due`, the largest first
 
 
-class Line(NamedTuple):
+class SerialLane(NamedTuple):
     """A `serial_by` lane: the operation whose turn it is, and how many wait behind that."""
 
     first: str

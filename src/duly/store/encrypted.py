@@ -14,9 +14,9 @@ from duly.model.sealed import LABEL_KEY, SEALED_FACTS, Bound, why_sealed
 from duly.store.audit_log import AuditEntry
 from duly.store.capacity import UNLIMITED, Capacity
 from duly.store.controls import Control
-from duly.store.failures import Failure, Kind, in_brief
+from duly.store.failures import Failure, FailureKind, in_brief
 from duly.store.feed import Fed
-from duly.store.inbox import Arrival, Sent, StoredSignal
+from duly.store.inbox import Arrival, SignalFate, StoredSignal
 from duly.store.labels import WHAT_IT_IS, Labelled, Labels
 from duly.store.port import (
     Admission,
@@ -82,7 +82,7 @@ class EncryptedStore:
     def _rows(self, rows: Sequence[Labelled], fingerprints: bool = True) -> list[Labelled]:
         return self._seal.values(self.labels.hidden(rows, fingerprints))
 
-    def _doubts(self, answers: Sequence[Refusal | Sent | None]) -> list[int]:
+    def _doubts(self, answers: Sequence[Refusal | SignalFate | None]) -> list[int]:
         """The places of the conflicts that may be repeats of requests from before the keys came."""
         return (
             [at for at, it in enumerate(answers) if _is_conflict(it)] if self.labels.mixed else []
@@ -182,7 +182,7 @@ class EncryptedStore:
     async def referenced(self, reference: str) -> str | None:
         return await self.bare.referenced(self.labels.digest(reference))
 
-    async def failures(self, kind: Kind, after: str | None, limit: int) -> list[Failure]:
+    async def failures(self, kind: FailureKind, after: str | None, limit: int) -> list[Failure]:
         """The store cuts an error off, and so those that are encrypted are read again whole."""
         page = await self.bare.failures(kind, after, limit)
         ids = [it.id for it in page if f'"{SEALED_FACTS}":' in it.error]
@@ -255,7 +255,7 @@ class EncryptedStore:
         now, pages = await self.bare.arrivals(asked)
         return now, list(map(self._open.arrivals, pages, (each for each, _ in asked)))
 
-    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[SignalFate]:
         sent = await self.bare.send(self._signals(signals))
         if doubts := self._doubts(sent):
             again = self._signals([signals[at] for at in doubts], fingerprints=False)
@@ -310,7 +310,7 @@ class EncryptedStore:
     def settling(self, settlements: Sequence[Settlement]) -> Script[list[bool]]:
         return self._sql.settling(self._settlements(settlements))
 
-    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[Sent]]:
+    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[SignalFate]]:
         sent = yield from self._sql.sending(self._signals(signals))
         if doubts := self._doubts(sent):
             again = self._signals([signals[at] for at in doubts], fingerprints=False)
@@ -332,11 +332,11 @@ class EncryptedStore:
         return now, row and self._open.schedule(row)
 
 
-def _is_conflict(answer: Refusal | Sent | None) -> bool:
+def _is_conflict(answer: Refusal | SignalFate | None) -> bool:
     return (
         answer.verdict is Verdict.CONFLICT
         if isinstance(answer, Refusal)
-        else answer is Sent.CONFLICT
+        else answer is SignalFate.CONFLICT
     )
 
 

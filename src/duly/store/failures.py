@@ -16,7 +16,7 @@ DISMISSED = "dismissed"
 MESSAGE_READ = 400  # how much of an error's message a `Failure` has
 
 
-class Kind(NamedTuple):
+class FailureKind(NamedTuple):
     """The failures of one type that ended in one state. A store lists them under `name`."""
 
     type: str
@@ -28,10 +28,10 @@ class Kind(NamedTuple):
         return f"{self.state}:{self.type}"
 
 
-def kind_of(name: str) -> Kind:
+def kind_of(name: str) -> FailureKind:
     """Read a kind's `name`."""
     state, _, type = name.partition(":")
-    return Kind(type, State(state))
+    return FailureKind(type, State(state))
 
 
 class Failure(NamedTuple):
@@ -51,10 +51,10 @@ def in_brief(error: str) -> str:
 class Failures(Protocol):
     """Counts, lists and dismisses the failures that need attention, and no others."""
 
-    async def failure_counts(self) -> dict[Kind, int]:
+    async def failure_counts(self) -> dict[FailureKind, int]:
         """Count each kind that has any, exactly."""
 
-    async def failures(self, kind: Kind, after: str | None, limit: int) -> list[Failure]:
+    async def failures(self, kind: FailureKind, after: str | None, limit: int) -> list[Failure]:
         """Return a page, newest first. `after` is the last ID of the page before."""
 
     async def dismiss(self, entries: Sequence[AuditEntry]) -> int:

@@ -44,7 +44,7 @@ class StoredSignal(NamedTuple):
     at: int | None = None  # now, unless it is a copy, which a full inbox takes too
 
 
-class Sent(StrEnum):
+class SignalFate(StrEnum):
     """What became of a signal."""
 
     STORED = "stored"
@@ -65,7 +65,7 @@ class Inboxes(Protocol):
     async def arrivals(self, asked: Sequence[tuple[str, str]]) -> tuple[int, list[list[Arrival]]]:
         """Return the time, and for each (operation ID, name) the first page of its entries."""
 
-    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[SignalFate]:
         """Store signals, in order."""
 
     async def signals(

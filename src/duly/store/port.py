@@ -23,7 +23,7 @@ from duly.model.time import NEVER
 from duly.store.audit_log import AuditEntry, AuditLog
 from duly.store.capacity import UNLIMITED, Capacity, Lack
 from duly.store.controls import Controls, Gate
-from duly.store.depths import Depth, Line
+from duly.store.depths import Depth, SerialLane
 from duly.store.failures import Failures
 from duly.store.feed import Feed
 from duly.store.inbox import Arrival, Inboxes
@@ -50,7 +50,7 @@ class Stats(Protocol):
     async def depths(self) -> list[Depth]:
         """Return the depth of each type that has unfinished operations, by name."""
 
-    async def lines(self, lanes: Sequence[str]) -> dict[str, Line]:
+    async def lines(self, lanes: Sequence[str]) -> dict[str, SerialLane]:
         """Return those of the `serial_by` lanes that have an unfinished operation."""
 
     async def newest(self, by: State | str | None, after: str | None, limit: int) -> Sequence[str]:

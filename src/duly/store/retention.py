@@ -43,7 +43,7 @@ class Tally:
         return {name: count for name, count in asdict(self).items() if count}
 
 
-class Ending(NamedTuple):
+class EndedOperation(NamedTuple):
     """An operation that has ended, as a purge finds it."""
 
     id: str
@@ -140,7 +140,7 @@ def without_message(error: str) -> str:
 class RetentionStore(Protocol):
     """A purge skips what is unfinished or held, and commits with its tombstones and audit entry."""
 
-    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[Ending]:
+    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[EndedOperation]:
         """Return the earliest endings at a mask that are not held. Both times are inclusive."""
 
     async def count_expired_keys(self) -> int:

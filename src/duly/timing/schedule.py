@@ -62,7 +62,7 @@ class Skip(msgspec.Struct, frozen=True, omit_defaults=True):
     blocker: str | None = None
 
 
-class Standing(msgspec.Struct, frozen=True, omit_defaults=True):
+class ScheduleState(msgspec.Struct, frozen=True, omit_defaults=True):
     """What is stored about a schedule, apart from its value. Its ticks up to `done` are dealt with."""
 
     plan: Plan
@@ -76,7 +76,7 @@ class Standing(msgspec.Struct, frozen=True, omit_defaults=True):
     skips: tuple[Skip, ...] = ()  # newest first
 
     @staticmethod
-    def load(body: str) -> "Standing":
+    def load(body: str) -> "ScheduleState":
         """Read the stored text."""
         return _decode(body)
 
@@ -138,7 +138,7 @@ class Standing(msgspec.Struct, frozen=True, omit_defaults=True):
         return replace(before, plan=plan, start=now, done=done)
 
 
-_decode = msgspec.json.Decoder(Standing).decode
+_decode = msgspec.json.Decoder(ScheduleState).decode
 
 
 # Schedules that tick together mostly share an expression, and one look for a tick costs 30 µs.

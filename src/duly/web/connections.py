@@ -45,9 +45,9 @@ class Connections:
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)  # the store and handlers need some
         self.cap = min(MAX_CONNECTIONS, files // 2) if files > 0 else MAX_CONNECTIONS
         self.tls = tls
-        self.open: set[Connection] = set()
-        self.waiting: OrderedDict[Connection, None] = OrderedDict()  # the longest wait first
-        self.large: set[Connection] = set()
+        self.open: set[HttpConnection] = set()
+        self.waiting: OrderedDict[HttpConnection, None] = OrderedDict()  # the longest wait first
+        self.large: set[HttpConnection] = set()
         self.working = 0  # requests, also of clients that have left
         self.buffered = 0
         self.refused: Counter[str] = Counter()
@@ -60,15 +60,15 @@ class Connections:
         """Whether work has taken all but the eighth of the connections that is kept for probes."""
         return self.working > self.cap - self.cap // 8
 
-    def protocol(self, app_state: dict[str, Any], **arguments: Any) -> "Connection":
+    def protocol(self, app_state: dict[str, Any], **arguments: Any) -> "HttpConnection":
         """Make the protocol for a new connection, as uvicorn asks for it."""
-        return Connection(self, lambda own: H11Protocol(app_state={_KEY: own}, **arguments))
+        return HttpConnection(self, lambda own: H11Protocol(app_state={_KEY: own}, **arguments))
 
     async def answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The ASGI app, within the bounds."""
         await _Exchange(self, scope["state"].pop(_KEY), receive, send).run(self._app, scope)
 
-    def admit(self, connection: "Connection") -> None:
+    def admit(self, connection: "HttpConnection") -> None:
         """Count a new connection, which at the cap takes the place of another."""
         self.open.add(connection)
         self.waiting[connection] = None
@@ -76,7 +76,7 @@ class Connections:
             self.refused["over the cap on connections"] += 1
             next(iter(self.waiting)).drop()
 
-    def make_room(self, asking: "Connection") -> bool:
+    def make_room(self, asking: "HttpConnection") -> bool:
         """Turn away those that have stalled longest until the bytes fit. Says whether they do."""
         while self.buffered > MAX_BUFFERED:
             stalled = (it for it in self.waiting if it in self.large and it is not asking)
@@ -115,10 +115,10 @@ class _SmallTls(SSLProtocol):
     max_size = _TLS_PIECE  # asyncio's own 256 KiB for each connection would be 512 MiB at the cap
 
 
-class Connection(asyncio.BufferedProtocol):
+class HttpConnection(asyncio.BufferedProtocol):
     """Stands between a socket and uvicorn, below TLS, so that a handshake is bounded too."""
 
-    def __init__(self, among: Connections, http: Callable[["Connection"], H11Protocol]) -> None:
+    def __init__(self, among: Connections, http: Callable[["HttpConnection"], H11Protocol]) -> None:
         self.seconds: float = HEAD_SECONDS  # for which it may still wait
         self.exchange: _Exchange | None = None
         self._among = among
@@ -234,7 +234,7 @@ class _Exchange:
     """One request and its answer."""
 
     def __init__(
-        self, among: Connections, connection: Connection, receive: Receive, send: Send
+        self, among: Connections, connection: HttpConnection, receive: Receive, send: Send
     ) -> None:
         self.size = 0  # of the body and the answer, which the app holds until it returns
         self._among, self._connection = among, connection

@@ -10,7 +10,7 @@ from duly.cli.core.command import AppArgument, Commands, complete, store_option
 from duly.cli.core.loading import load_app
 from duly.cli.core.terminal import json_wanted, one_line, say, show_json
 from duly.manifest import manifest
-from duly.manifest.changes import Change, compare
+from duly.manifest.changes import ManifestChange, compare
 from duly.manifest.stored_runs import Findings, check_runs
 from duly.process.exit_codes import REFUSED
 
@@ -36,7 +36,7 @@ def build(
     resumes = check and store_option() is not None
     app = load_app(target, create_store=not resumes, required=True)
     built = actual = manifest.describe(app)
-    changes: list[Change] = []
+    changes: list[ManifestChange] = []
     try:
         changes = compare(built := manifest.read(output), actual)
         status = "stale" if changes else "current"

@@ -11,7 +11,7 @@ from duly.engine.commands.status import Inspection, Summary
 from duly.model.handler_end import describe_end
 from duly.model.journal import Record
 from duly.model.states import Event, State
-from duly.model.timeline import Awaited, Part, Timeline
+from duly.model.timeline import Awaited, Timeline, TimelinePart
 
 _LONGEST_DATA = 2000
 _LONGEST_NOTE = 200
@@ -114,7 +114,7 @@ def _steps(timeline: Timeline) -> list[Styled]:
     return aligned(rows)
 
 
-def _part(timeline: Timeline, part: Part, label: str, note: str) -> tuple[Styled, ...]:
+def _part(timeline: Timeline, part: TimelinePart, label: str, note: str) -> tuple[Styled, ...]:
     start, end = (round(_BAR * at) for at in timeline.bar(part))
     start = min(start, _BAR - 1)
     mark = "-" if part.kind in ("sleep", "receive") else "="
@@ -132,11 +132,11 @@ def _part(timeline: Timeline, part: Part, label: str, note: str) -> tuple[Styled
     )
 
 
-def _called(part: Part) -> str:
+def _called(part: TimelinePart) -> str:
     return f"{part.kind} {part.name}".rstrip()
 
 
-def _note(part: Part) -> str:
+def _note(part: TimelinePart) -> str:
     notes = [
         part.id,
         part.kept and "kept",

@@ -29,7 +29,7 @@ from duly.django.backend.calls import (
     rank,
 )
 from duly.django.backend.reading import read_result
-from duly.django.backend.running import Runner
+from duly.django.backend.running import BackendRunner
 from duly.django.project import app
 from duly.engine.app import runtime_of
 from duly.engine.operation import Operation
@@ -62,7 +62,7 @@ class Backend(BaseTaskBackend):
             raise ImproperlyConfigured(
                 f'TASKS["{alias}"] has no option "{unknown[0]}"; its OPTIONS are retry and timeout'
             )
-        self._runner = Runner(runtime_of(app), type(self), self.options.get("retry"))
+        self._runner = BackendRunner(runtime_of(app), type(self), self.options.get("retry"))
         try:
             for queue in self.queues or ["default"]:
                 self._declare(self._rerouted(queue), self._runner.rerouted, queue)

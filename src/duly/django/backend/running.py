@@ -28,7 +28,7 @@ from duly.model.retry import ONCE, Fail, Retry, after_error, decisive
 _CANCELLED = "duly.Cancelled"
 
 
-class Runner:
+class BackendRunner:
     """Makes the handlers of one backend. `sender` is that of the signals."""
 
     def __init__(self, runtime: Runtime, sender: type, retry: Retry | None) -> None:

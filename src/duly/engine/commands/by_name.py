@@ -19,7 +19,7 @@ from duly.engine.support import traces
 from duly.engine.support.current import current_attempt
 from duly.model.caller import Caller, dump_roles
 from duly.model.codec import Codec
-from duly.model.declared import Declared
+from duly.model.declared import DeclaredType
 from duly.model.errors import InvalidValue, Misuse, NotFound, Violation, misnamed
 from duly.model.ids import new_id
 from duly.model.keys import json_fingerprint, reference_digest
@@ -35,7 +35,7 @@ _FRESH = 10  # seconds for which what workers have published is not read again
 _JSON = Codec[Any](Any, "the value")
 
 
-async def known_type(runtime: Runtime, name: str, remote: Caller | None = None) -> Declared:
+async def known_type(runtime: Runtime, name: str, remote: Caller | None = None) -> DeclaredType:
     """Return a type that may be asked for by name, or refuse the name with the nearest such.
 
     A `remote` caller reaches the types that have a deferred route, unless it is an operator with
@@ -43,7 +43,7 @@ async def known_type(runtime: Runtime, name: str, remote: Caller | None = None) 
     """
     whole = remote is None or ("operator" in remote.roles and remote.tenant is None)
 
-    def reaches(name: str, it: Declared) -> bool:
+    def reaches(name: str, it: DeclaredType) -> bool:
         return name not in OWN_TYPES and (whole or it.routed)
 
     found = await _find(runtime, name)
@@ -55,10 +55,10 @@ async def known_type(runtime: Runtime, name: str, remote: Caller | None = None) 
     return found
 
 
-async def _find(runtime: Runtime, name: str) -> Declared | None:
+async def _find(runtime: Runtime, name: str) -> DeclaredType | None:
     if spec := runtime.specs.get(name):
         return describe(spec)
-    seen = (await runtime.session()).cached(_find, dict[str, tuple[float, Declared]])
+    seen = (await runtime.session()).cached(_find, dict[str, tuple[float, DeclaredType]])
     if name not in seen or time.monotonic() - seen[name][0] > _FRESH:
         seen.clear()
         seen |= {each: (time.monotonic(), it) for each, it in (await catalog(runtime)).items()}
@@ -122,7 +122,7 @@ def read_all(values: Sequence[object], read: Callable[[object], Any], name: str)
 async def admit_unchecked(
     runtime: Runtime,
     name: str,
-    declared: Declared,
+    declared: DeclaredType,
     caller: Caller,
     requests: Sequence[Request],
     connection: object,

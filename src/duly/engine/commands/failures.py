@@ -22,7 +22,7 @@ from duly.model.options import Options
 from duly.model.states import FAILURES, State
 from duly.model.time import rfc3339, to_datetime
 from duly.store.audit_log import AuditEntry
-from duly.store.failures import Failure, Kind
+from duly.store.failures import Failure, FailureKind
 from duly.store.port import Store
 
 GROUPED = 5000  # at once, among all kinds; each costs about 15 µs if its message has an ID
@@ -76,7 +76,7 @@ async def survey(runtime: Runtime, access: Access, type: str | None = None) -> S
     """Count what needs attention by its cause, the largest first."""
     store = await runtime.store()
     counts = {k: n for k, n in (await store.failure_counts()).items() if type in (None, k.type)}
-    groups: list[tuple[Kind, str | None, int, Failure]] = []
+    groups: list[tuple[FailureKind, str | None, int, Failure]] = []
     room, places, reach = GROUPED, MAX_CAUSES, SEARCHED
     # The smallest go first, so a flood of one kind hides no other, and gets the room that is left.
     for left, kind in zip(
@@ -223,7 +223,7 @@ def _checked(reason: object) -> str:
     return text
 
 
-async def _newest(store: Store, kind: Kind, limit: int) -> list[Failure]:
+async def _newest(store: Store, kind: FailureKind, limit: int) -> list[Failure]:
     found: list[Failure] = []
     while (size := min(limit - len(found), GROUPED)) > 0:
         found += (page := await store.failures(kind, found[-1].id if found else None, size))
@@ -232,7 +232,7 @@ async def _newest(store: Store, kind: Kind, limit: int) -> list[Failure]:
     return found
 
 
-async def _pages(store: Store, kind: Kind) -> AsyncIterator[list[Failure]]:
+async def _pages(store: Store, kind: FailureKind) -> AsyncIterator[list[Failure]]:
     after = None
     while page := await store.failures(kind, after, _PAGE):
         yield page
@@ -248,13 +248,17 @@ async def _walk(
                 yield kind.state, ids
 
 
-def _kinds(wanted: Selection) -> list[Kind]:
+def _kinds(wanted: Selection) -> list[FailureKind]:
     if not (isinstance(wanted.type, str) and wanted.type and wanted.type.isprintable()):
         raise Misuse("give the name of the type whose failures you mean")
-    return [Kind(wanted.type, each) for each in sorted(FAILURES) if wanted.state in (None, each)]
+    return [
+        FailureKind(wanted.type, each) for each in sorted(FAILURES) if wanted.state in (None, each)
+    ]
 
 
-def _selected(found: Sequence[Failure], kind: Kind, wanted: Selection, access: Access) -> list[str]:
+def _selected(
+    found: Sequence[Failure], kind: FailureKind, wanted: Selection, access: Access
+) -> list[str]:
     return [
         it.id
         for it in found

@@ -8,7 +8,7 @@ from duly.engine.commands.access import Access
 from duly.engine.runtime import lacks
 from duly.engine.runtime.catalog import catalog
 from duly.engine.runtime.runtime import Runtime
-from duly.model.declared import Declared
+from duly.model.declared import DeclaredType
 from duly.model.obstacles import InForce, Obstacle, closures, in_force
 from duly.model.options import Options
 from duly.model.states import State
@@ -21,7 +21,7 @@ LATE = 60 * SECOND
 
 
 @dataclass(frozen=True, slots=True)
-class Controls:
+class CurrentSteering:
     """How some types and lanes are steered now. `discreet` is for the eyes of a tenant."""
 
     steerings: Mapping[str, Steering]
@@ -29,8 +29,8 @@ class Controls:
 
     @classmethod
     async def read(
-        cls, store: Store, types: Mapping[str, Declared], lanes: Iterable[str], discreet: bool
-    ) -> "Controls":
+        cls, store: Store, types: Mapping[str, DeclaredType], lanes: Iterable[str], discreet: bool
+    ) -> "CurrentSteering":
         """Read those of these types, their queues and their limits, and of these lanes."""
         scopes = {*lanes, *types, *map(budget_scope, types)}
         for it in types.values():
@@ -39,7 +39,7 @@ class Controls:
         steerings = {scope: Steering.load(it.body).at(now) for scope, it in found.items()}
         return cls(defaultdict(Steering, steerings), discreet)
 
-    def of_type(self, name: str, it: Declared) -> tuple[list[Obstacle], list[InForce]]:
+    def of_type(self, name: str, it: DeclaredType) -> tuple[list[Obstacle], list[InForce]]:
         """What stops a whole type, and the limits on it."""
         at, discreet = self.steerings, self.discreet
         stops = closures("type", name, at[name], discreet)
@@ -52,7 +52,7 @@ class Controls:
             limits += in_force("limit", shared, bounds, steering.override, discreet=discreet)
         return stops, limits
 
-    def of_key(self, lane: str, key: str, it: Declared) -> tuple[list[Obstacle], list[InForce]]:
+    def of_key(self, lane: str, key: str, it: DeclaredType) -> tuple[list[Obstacle], list[InForce]]:
         """What stops one key, and the limit on it."""
         steering, discreet = self.steerings[lane], self.discreet
         limits = in_force("key", key, it.per_key, steering.override, discreet=discreet)
@@ -69,10 +69,10 @@ async def holdups(runtime: Runtime, stored: Stored, access: Access) -> list[Obst
             "it was asked for by name, and waits for a worker with its type's code to check it"
         )
         return [Obstacle("order", "type", stored.type, message)]
-    declared = (await catalog(runtime, stored.type)).get(stored.type, Declared(stored.queue))
+    declared = (await catalog(runtime, stored.type)).get(stored.type, DeclaredType(stored.queue))
     lanes = [options.fair_lane] if options.fair_lane else []
     discreet = bool(access.tenant or access.owner)
-    controls = await Controls.read(store, {stored.type: declared}, lanes, discreet)
+    controls = await CurrentSteering.read(store, {stored.type: declared}, lanes, discreet)
     stops, limits = controls.of_type(stored.type, declared)
     for lane in lanes:
         more, own = controls.of_key(lane, options.key or "", declared)

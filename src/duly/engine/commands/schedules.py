@@ -38,7 +38,7 @@ from duly.store.audit_log import AuditEntry
 from duly.store.drivers import Host, Link, link_to
 from duly.store.port import Admission, Hint, ScheduleChange
 from duly.store.schedules import ScheduleRow
-from duly.timing.schedule import Plan, Standing
+from duly.timing.schedule import Plan, ScheduleState
 
 MAX_VALUE = 64 * 1024
 MAX_PAGE = 1000
@@ -128,7 +128,7 @@ async def put(
     roles = dump_roles(frozenset(caller.roles))
 
     def decide(row: ScheduleRow | None, now: int) -> ScheduleChange:
-        standing = Standing(plan, caller.owner, roles, now, now)
+        standing = ScheduleState(plan, caller.owner, roles, now, now)
         if row and not _reaches(access, row):
             raise Forbidden(f'another caller has the schedule "{name}"; choose another name')
         if row and row.value is None:
@@ -137,7 +137,7 @@ async def put(
                 "or remove it from the code and then delete it"
             )
         if row:
-            standing = Standing.load(row.body).following(plan, now)
+            standing = ScheduleState.load(row.body).following(plan, now)
             standing = replace(standing, owner=caller.owner, roles=roles)
         entry = _entry("put", key, access, type=spec.name, when=plan.timing)
         return ScheduleChange(key, row, to_row(key, spec.name, standing, text), (), [entry])
@@ -145,7 +145,7 @@ async def put(
     change = await _change(runtime, key, decide, connection)
     assert change is not None
     assert change.after is not None
-    return _status(change.after, Standing.load(change.after.body), None)
+    return _status(change.after, ScheduleState.load(change.after.body), None)
 
 
 async def delete(
@@ -198,7 +198,7 @@ async def run_now(runtime: Runtime, name: str, access: Access, tenant: str | Non
     while True:
         now, stored = await store.now() // SECOND, (await store.schedules([key])).get(key)
         row = _found(key, access, stored or _unseen(runtime, key, now))
-        standing = Standing.load(row.body)
+        standing = ScheduleState.load(row.body)
         admission = await _extra_tick(runtime, row, now, store.hash_key)
         if refusal := (await store.refusals([admission]))[0]:
             raise WrongState(
@@ -261,7 +261,7 @@ async def _set_paused(
 ) -> bool:
     def decide(row: ScheduleRow | None, now: int) -> ScheduleChange | None:
         row = _found(key, access, row)
-        standing = Standing.load(row.body)
+        standing = ScheduleState.load(row.body)
         if standing.paused == paused:
             return None
         standing = replace(standing, paused=True) if paused else standing.resumed(now)
@@ -313,13 +313,13 @@ async def _statuses(runtime: Runtime, keys: list[str], access: Access) -> list[S
     store = await runtime.store()
     now, stored = await store.now() // SECOND, await store.schedules(keys)
     rows = (stored.get(key) or _unseen(runtime, key, now) for key in keys)
-    found = [(row, Standing.load(row.body)) for row in rows if row and _reaches(access, row)]
+    found = [(row, ScheduleState.load(row.body)) for row in rows if row and _reaches(access, row)]
     last = await store.read([standing.last_id for _, standing in found if standing.last_id])
     states: dict[str | None, State] = {each.id: each.state for each in last.values()}
     return [_status(row, standing, states.get(standing.last_id)) for row, standing in found]
 
 
-def _status(row: ScheduleRow, it: Standing, last_state: State | None) -> ScheduleStatus:
+def _status(row: ScheduleRow, it: ScheduleState, last_state: State | None) -> ScheduleStatus:
     (tenant, name), plan = place_of(row.id), it.plan
     return ScheduleStatus(
         name=name,
@@ -363,7 +363,7 @@ async def _extra_tick(runtime: Runtime, row: ScheduleRow, now: int, hash_key: by
             f'the schedule "{place_of(row.id)[1]}" has its value in code, so running it needs the '
             "app that declares it; on the command line, give --app"
         )
-    return new_tick(spec, text, row.id, Standing.load(row.body), now, hash_key)
+    return new_tick(spec, text, row.id, ScheduleState.load(row.body), now, hash_key)
 
 
 def _key(name: str, access: Access, tenant: str | None) -> str:
@@ -385,7 +385,10 @@ def _is_printable(text: object, longest: int) -> bool:
 
 
 def _reaches(access: Access, row: ScheduleRow) -> bool:
-    return access.type in (None, row.type) and access.owner in (None, Standing.load(row.body).owner)
+    return access.type in (None, row.type) and access.owner in (
+        None,
+        ScheduleState.load(row.body).owner,
+    )
 
 
 def _found(key: str, access: Access, row: ScheduleRow | None) -> ScheduleRow:

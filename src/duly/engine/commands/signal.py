@@ -20,7 +20,7 @@ from duly.model.keys import fingerprint, key_digest
 from duly.model.options import Options
 from duly.model.retry import Reject
 from duly.store.drivers import link_to
-from duly.store.inbox import MAX_WAITING, Sent, StoredSignal
+from duly.store.inbox import MAX_WAITING, SignalFate, StoredSignal
 from duly.store.port import Hint, Stored
 
 
@@ -74,13 +74,13 @@ async def signal(
     entries = [] if own else access.entries("signalled", stored, signal=declared.name)
     async with contextlib.nullcontext(way) if way else joining.joined(session) as joined:
         [sent] = await (joined[0].send(joined[1], [new]) if joined else session.store.send([new]))
-        if sent is Sent.STORED and entries:
+        if sent is SignalFate.STORED and entries:
             await (joined[0].audit(joined[1], entries) if joined else session.store.audit(entries))
-    if sent is Sent.STORED:
+    if sent is SignalFate.STORED:
         (session.hint_later if joined else session.hint)(Hint.DUE)
-    elif sent is not Sent.REPLAYED:
+    elif sent is not SignalFate.REPLAYED:
         raise await _refusal(runtime, stored.id, sent)
-    return sent is Sent.STORED
+    return sent is SignalFate.STORED
 
 
 def _declared(
@@ -134,13 +134,13 @@ async def _authorize(
         raise Forbidden(why, anonymous) if access.reaches(to) else access.missing(to.id)
 
 
-async def _refusal(runtime: Runtime, operation_id: str, sent: Sent) -> DulyError:
-    if sent is Sent.CONFLICT:
+async def _refusal(runtime: Runtime, operation_id: str, sent: SignalFate) -> DulyError:
+    if sent is SignalFate.CONFLICT:
         return KeyConflict(
             "this key was used for another signal to this workflow; "
             "send the same one to repeat that request, or use a new key"
         )
-    if sent is Sent.FULL:
+    if sent is SignalFate.FULL:
         return InboxFull(
             f"workflow {operation_id} has {MAX_WAITING:,} signals that it has not received; "
             "send this one again once it has caught up"

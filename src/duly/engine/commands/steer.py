@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from duly.engine.commands.targets import Found, Target, find_target
-from duly.engine.runtime.controls import Change, Scope, steer
+from duly.engine.commands.targets import FoundTarget, Target, find_target
+from duly.engine.runtime.controls import Scope, SteeringChange, steer
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import Caller
 from duly.model.errors import DeclarationError, Forbidden, Misuse
@@ -51,7 +51,7 @@ async def pause(
         ends = end or (now + length if length else NEVER)
         return replace(it, pause=Pause(ends, caller.id, now, reason, caller.tenant is not None))
 
-    after, _ = await _apply(runtime, caller, [Change(found.scope, make)])
+    after, _ = await _apply(runtime, caller, [SteeringChange(found.scope, make)])
     assert after.pause is not None
     ends = None if after.pause.until == NEVER else to_datetime(after.pause.until)
     await _audit(runtime, "work.paused", caller, found, reason, until=ends and rfc3339(ends))
@@ -64,7 +64,7 @@ async def resume(runtime: Runtime, target: Target, caller: Caller, reason: str =
     found = await find_target(runtime, target, caller, "a type or a queue")
     shared = () if found.scope.lane_type else found.declared.named
     changes = [
-        Change(scope, lambda it, _: replace(it.released(), pause=None))
+        SteeringChange(scope, lambda it, _: replace(it.released(), pause=None))
         for scope in (found.scope, *(Scope(named_scope(name)) for name in shared))
     ]
     return await _undo(runtime, "work.resumed", caller, found, reason, changes)
@@ -99,9 +99,9 @@ async def set_limit(
 
         return make
 
-    changes = [Change(found.scope, setting(gate))] if gate else []
+    changes = [SteeringChange(found.scope, setting(gate))] if gate else []
     if budget is not None:
-        changes.append(Change(_budget_of(found, target), setting({"budget": budget})))
+        changes.append(SteeringChange(_budget_of(found, target), setting({"budget": budget})))
     await _apply(runtime, caller, changes)
     await _audit(runtime, "limit.set", caller, found, reason, **numbers)
     return Steered(found.subject, True)
@@ -114,12 +114,12 @@ async def reset_limit(
     _check_reason(reason)
     found = await find_target(runtime, target, caller, "a type or the name of a limit")
     scopes = dict.fromkeys((found.scope, _budget_of(found, target)))
-    changes = [Change(scope, lambda it, _: replace(it, override=None)) for scope in scopes]
+    changes = [SteeringChange(scope, lambda it, _: replace(it, override=None)) for scope in scopes]
     return await _undo(runtime, "limit.reset", caller, found, reason, changes)
 
 
 def _split(
-    found: Found, numbers: Mapping[str, float], caller: Caller
+    found: FoundTarget, numbers: Mapping[str, float], caller: Caller
 ) -> tuple[dict[str, float], int | None]:
     """Tell a gate's numbers from a budget. A key has no budget, so its `per_minute` is a pace."""
     gate, bounds = dict(numbers), found.bounds
@@ -140,18 +140,18 @@ def _split(
     return gate, None if budget is None else int(budget)
 
 
-def _budget_of(found: Found, target: Target) -> Scope:
+def _budget_of(found: FoundTarget, target: Target) -> Scope:
     whole_type = target.type and not found.scope.lane_type
     return Scope(budget_scope(found.scope.name)) if whole_type else found.scope
 
 
 async def _apply(
-    runtime: Runtime, caller: Caller, changes: Sequence[Change]
+    runtime: Runtime, caller: Caller, changes: Sequence[SteeringChange]
 ) -> tuple[Steering, bool]:
     """Return the first scope's steering, and whether any has changed."""
     refused = False
 
-    def guarded(change: Change) -> Change:
+    def guarded(change: SteeringChange) -> SteeringChange:
         def make(it: Steering, now: int) -> Steering:
             nonlocal refused
             new = change.make(it, now)
@@ -159,7 +159,7 @@ async def _apply(
             refused = any(old and old != wanted and not old.own for old, wanted in pairs)
             return it if refused else new
 
-        return change if caller.tenant is None else Change(change.scope, make)
+        return change if caller.tenant is None else SteeringChange(change.scope, make)
 
     results = await steer(await runtime.session(), [guarded(each) for each in changes])
     if refused:
@@ -171,9 +171,9 @@ async def _undo(
     runtime: Runtime,
     action: str,
     caller: Caller,
-    found: Found,
+    found: FoundTarget,
     reason: str,
-    changes: Sequence[Change],
+    changes: Sequence[SteeringChange],
 ) -> Steered:
     _, changed = await _apply(runtime, caller, changes)
     if changed:
@@ -184,7 +184,7 @@ async def _undo(
 
 
 async def _audit(
-    runtime: Runtime, action: str, caller: Caller, found: Found, reason: str, **more: object
+    runtime: Runtime, action: str, caller: Caller, found: FoundTarget, reason: str, **more: object
 ) -> None:
     data = found.about | more | {"reason": reason or None, "tenant": caller.tenant}
     entry = AuditEntry(action, caller.id, None, {k: v for k, v in data.items() if v is not None})

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from duly.engine.commands.holdups import Controls
+from duly.engine.commands.holdups import CurrentSteering
 from duly.engine.runtime.catalog import catalog
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.support import activity
 from duly.model.caller import Caller
-from duly.model.declared import Declared
+from duly.model.declared import DeclaredType
 from duly.model.limit import fair_lane, rate_of
 from duly.model.obstacles import InForce, Obstacle, in_force
 from duly.model.options import Options
@@ -83,13 +83,15 @@ async def survey(runtime: Runtime, caller: Caller, *, keys: bool = True) -> list
     depths = {name: _with_lapsed(depth, leases[name]) for name, depth in depths.items()}
     if caller.tenant is not None:
         return await _of_tenant(store, caller.tenant, known, depths, leases)
-    types = {name: known.get(name) or Declared(await _last_queue(store, name)) for name in depths}
+    types = {
+        name: known.get(name) or DeclaredType(await _last_queue(store, name)) for name in depths
+    }
     steered = {
         name: await _steered(store, name) if keys and (types[name].key or _lanes(depth)) else []
         for name, depth in depths.items()
     }
     lanes = [lane for name, depth in depths.items() for lane in (*_lanes(depth), *steered[name])]
-    controls = await Controls.read(store, types, lanes, False)
+    controls = await CurrentSteering.read(store, types, lanes, False)
     rates = await activity.by_type(store)
     rows = []
     for name, depth in depths.items():
@@ -118,8 +120,8 @@ class _Reader:
     def __init__(
         self,
         store: Store,
-        controls: Controls,
-        declared: Declared,
+        controls: CurrentSteering,
+        declared: DeclaredType,
         depth: Depth,
         leases: Sequence[Stored],
     ) -> None:
@@ -152,7 +154,7 @@ class _Reader:
         known: bool,
         rates: tuple[float, float],
         depths: Mapping[str, Depth],
-        types: Mapping[str, Declared],
+        types: Mapping[str, DeclaredType],
     ) -> TypeStatus:
         depth, declared, steerings = self._depth, self._declared, self._controls.steerings
         stops, limits = self._controls.of_type(depth.type, declared)
@@ -179,14 +181,14 @@ class _Reader:
 async def _of_tenant(
     store: Store,
     tenant: str,
-    known: Mapping[str, Declared],
+    known: Mapping[str, DeclaredType],
     depths: Mapping[str, Depth],
     leases: Mapping[str, Sequence[Stored]],
 ) -> list[TypeStatus]:
     """The totals and the rates count other tenants' work, so they give way to the key's own."""
     types = {name: it for name, it in known.items() if it.key == "tenant"}
     lanes = {name: fair_lane(name, tenant, store.hash_key) for name in types}
-    controls, rows = await Controls.read(store, types, lanes.values(), True), []
+    controls, rows = await CurrentSteering.read(store, types, lanes.values(), True), []
     for name, it in types.items():
         [key] = await _Reader(store, controls, it, depths[name], leases[name]).keys([lanes[name]])
         stops, _ = controls.of_type(name, it)

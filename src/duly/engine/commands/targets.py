@@ -9,7 +9,7 @@ from duly.engine.runtime.catalog import catalog
 from duly.engine.runtime.controls import Scope
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import Caller
-from duly.model.declared import Bounds, Declared
+from duly.model.declared import Bounds, DeclaredType
 from duly.model.errors import DeclarationError, Forbidden, Misuse, NotFound, misnamed
 from duly.model.limit import fair_lane, key_text
 from duly.model.names import check_name
@@ -30,18 +30,18 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class FoundTarget:
     """A target's scope, its name in a sentence, and what the audit log says `about` it."""
 
     scope: Scope
     subject: str
     about: dict[str, Any]
-    declared: Declared
+    declared: DeclaredType
     bounds: Bounds  # the code's
     doubt: Exception | None  # why it cannot be steered, though what was stored can be undone
 
 
-async def find_target(runtime: Runtime, target: Target, caller: Caller, wanted: str) -> Found:
+async def find_target(runtime: Runtime, target: Target, caller: Caller, wanted: str) -> FoundTarget:
     """Find a target within the caller's reach. `wanted` says what the command takes."""
     caller.require("operator")
     keyed = target.key is not None or target.lane is not None
@@ -58,29 +58,33 @@ async def find_target(runtime: Runtime, target: Target, caller: Caller, wanted: 
         if name not in queues:
             doubt = misnamed("queue", name, queues, "the queues are")
         scope, subject = Scope(queue_scope(name)), f"the queue {name}"
-        return Found(scope, subject, {"queue": name}, Declared(name), Bounds(), doubt)
+        return FoundTarget(scope, subject, {"queue": name}, DeclaredType(name), Bounds(), doubt)
     if target.limit is not None:
         name = _name(target.limit, "a limit")
         limits = {name: it for each in types.values() for name, it in each.named.items()}
         if name not in limits:
             doubt = misnamed("limit", name, limits, "the named limits are")
         scope, bounds = Scope(named_scope(name)), limits.get(name, Bounds())
-        return Found(scope, f"the limit {name}", {"limit": name}, Declared(""), bounds, doubt)
+        return FoundTarget(
+            scope, f"the limit {name}", {"limit": name}, DeclaredType(""), bounds, doubt
+        )
     name = _name(target.type, "a type")
-    declared = types.get(name, Declared(""))
+    declared = types.get(name, DeclaredType(""))
     if name not in types and not await store.newest(name, None, 1):
         doubt = misnamed("type", name, types, "the types that workers have published are")
     if not keyed:
-        return Found(Scope(name), name, {"type": name}, declared, declared.whole, doubt)
+        return FoundTarget(Scope(name), name, {"type": name}, declared, declared.whole, doubt)
     if declared.key is None:
         doubt = doubt or Misuse(f"{name} has no keys; declare fair_by, or steer the whole type")
     scope = await _lane(runtime, name, declared, target, caller)
     about = {"type": name, "key": scope.key}
-    return Found(scope, f"the key {scope.key} of {name}", about, declared, declared.per_key, doubt)
+    return FoundTarget(
+        scope, f"the key {scope.key} of {name}", about, declared, declared.per_key, doubt
+    )
 
 
 async def _lane(
-    runtime: Runtime, name: str, declared: Declared, target: Target, caller: Caller
+    runtime: Runtime, name: str, declared: DeclaredType, target: Target, caller: Caller
 ) -> Scope:
     store, text = await runtime.store(), key_text(target.key)
     await require_label_key(store)

@@ -14,7 +14,7 @@ from duly.engine.commands.by_name import UNSHOWN
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.runtime import Runtime
 from duly.model.caller import LOCAL, Caller, load_caller
-from duly.model.declared import Declared
+from duly.model.declared import DeclaredType
 from duly.model.errors import Misuse
 from duly.model.ids import new_id
 from duly.model.names import check_name
@@ -24,7 +24,7 @@ from duly.model.time import NEVER, SECOND
 from duly.store.port import Admission
 from duly.store.schedules import ScheduleRow
 from duly.store.unchecked import unchecked_lane
-from duly.timing.schedule import Plan, Standing
+from duly.timing.schedule import Plan, ScheduleState
 
 MAX_SCHEDULES = 10_000
 _NO_TENANT = '""'
@@ -41,9 +41,9 @@ class Schedule:
     given: Any
     plan: Plan
 
-    def beginning(self, now: int) -> Standing:
+    def beginning(self, now: int) -> ScheduleState:
         """Return how it stands when it is new."""
-        return Standing(self.plan, LOCAL.owner, None, now, now)
+        return ScheduleState(self.plan, LOCAL.owner, None, now, now)
 
 
 def declared_schedules(runtime: Runtime) -> dict[str, Schedule]:
@@ -91,14 +91,14 @@ def place_of(key: str) -> tuple[str | None, str]:
     return tenant or None, key[end:]
 
 
-def to_row(key: str, type: str, standing: Standing, value: str | None) -> ScheduleRow:
+def to_row(key: str, type: str, standing: ScheduleState, value: str | None) -> ScheduleRow:
     """Describe a schedule for the store. One in code has no `value`, and its workers keep its time."""
     due = NEVER if standing.paused or value is None else standing.next * SECOND
     return ScheduleRow(key, type, due, new_id(), standing.dump(), value)
 
 
 def new_tick(
-    spec: OperationSpec, text: str, key: str, standing: Standing, tick: int, hash_key: bytes
+    spec: OperationSpec, text: str, key: str, standing: ScheduleState, tick: int, hash_key: bytes
 ) -> Admission:
     """Describe the operation of a tick."""
     caller = load_caller(standing.owner, standing.roles)
@@ -108,9 +108,11 @@ def new_tick(
     return admission._replace(options=options, lane=admission.lane or lane, reference=reference)
 
 
-def unchecked_tick(row: ScheduleRow, declared: Declared, tick: int, hash_key: bytes) -> Admission:
+def unchecked_tick(
+    row: ScheduleRow, declared: DeclaredType, tick: int, hash_key: bytes
+) -> Admission:
     """Describe a stored schedule's operation without its type's code, which a worker applies."""
-    standing = Standing.load(row.body)
+    standing = ScheduleState.load(row.body)
     lane, reference = _shared_by_ticks(row.id, standing.plan, hash_key)
     options = replace(declared.options, tick=tick, asked=Asked(lane=lane)).expiring((None, None))
     return Admission(

@@ -18,7 +18,7 @@ from duly.model.journal import Record
 from duly.model.projection import shown
 from duly.model.states import Event, State
 from duly.model.time import to_datetime
-from duly.model.timeline import Awaited, Kind, Part, Row, SentSignal, Timeline
+from duly.model.timeline import Awaited, Kind, SentSignal, Timeline, TimelinePart, TimelineRow
 from duly.store.inbox import ENDS
 from duly.store.port import Store, Stored
 
@@ -133,17 +133,17 @@ class _Run:
         first = heapq.nsmallest(MAX_PARTS, urgent, lambda call: rank[self.state(call)])
         return first or group[-MAX_PARTS:]
 
-    def row(self, group: list[_Call]) -> Row:
+    def row(self, group: list[_Call]) -> TimelineRow:
         first = self._part(group[0])
         if len(group) == 1:
-            return Row(**vars(first))
+            return TimelineRow(**vars(first))
         counts = Counter(map(self.state, group))
         order = sorted(counts, key=lambda it: _URGENT.index(it) if it in _URGENT else len(_URGENT))
         parts = [self._part(call) for call in self.foremost(group)]
         ends = filter(None, map(self._end, group))
         ended_at = None if counts.keys() & set(_OPEN) else max(ends, default=first.started_at)
         states = {str(state): counts[state] for state in order}
-        return Row(
+        return TimelineRow(
             first.kind, first.name, str(order[0]), first.started_at, ended_at,
             states=states, parts=parts,
         )  # fmt: skip
@@ -204,9 +204,11 @@ class _Run:
         stored = self.steps.get(call.id)
         return _moment(stored.ended_at) if stored else self._ended.get(call.id)
 
-    def _part(self, call: _Call) -> Part:
+    def _part(self, call: _Call) -> TimelinePart:
         kind, name = _label(call)
-        part = Part(kind, name, str(self.state(call)), self._began[call.path], self._end(call))
+        part = TimelinePart(
+            kind, name, str(self.state(call)), self._began[call.path], self._end(call)
+        )
         if isinstance(call, history.Wait):
             return replace(part, until=_moment(call.until))
         kept = isinstance(call, history.Step) and call.source is Source.KEPT

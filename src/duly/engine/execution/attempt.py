@@ -15,7 +15,7 @@ from duly.engine.execution import decide, notes
 from duly.engine.execution.calling import Calling
 from duly.engine.execution.heartbeat import STUCK_LEASES, Heartbeat, Interruption
 from duly.engine.execution.holding import asks_to_hold, hold_others
-from duly.engine.execution.isolation.pool import Job, Pool
+from duly.engine.execution.isolation.pool import ChildPool, Job
 from duly.engine.execution.settle import Settler
 from duly.engine.execution.spending import Spending
 from duly.engine.execution.transaction import Transaction
@@ -25,7 +25,7 @@ from duly.engine.support import moves, traces
 from duly.engine.support.current import current_attempt, labels
 from duly.engine.support.exits import contain_exits
 from duly.engine.support.sync import home_loop, run_sync
-from duly.engine.support.threads import Call, Calls
+from duly.engine.support.threads import Calls, ThreadCall
 from duly.model.caller import LOCAL
 from duly.model.errors import InvalidValue, Misuse
 from duly.model.handler_end import HandlerEnd
@@ -48,7 +48,7 @@ class Owner:
     """Whoever starts attempts: a worker, or the caller of an inline operation."""
 
     keyed = False  # whether an inline outcome is kept, for repeats of the request
-    pool: Pool | None = None  # of child processes, if it runs an isolated type
+    pool: ChildPool | None = None  # of child processes, if it runs an isolated type
 
     def __init__(self, runtime: Runtime, session: Session, resources: Any) -> None:
         self.runtime = runtime
@@ -110,7 +110,7 @@ class Attempt(Calling):
         self.started = False
         self.outcome: Any = None
         self.handler_end: HandlerEnd | None = None
-        self.thread: Call | Job | None = None
+        self.thread: ThreadCall | Job | None = None
         self.transaction: Transaction | None = None
         self.gauge: notes.Gauge | None = None
         self.spending: Spending | None = None

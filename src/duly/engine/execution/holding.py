@@ -5,7 +5,7 @@ import logging
 
 from duly.engine.declare.gates import limit_scope
 from duly.engine.declare.spec import OperationSpec
-from duly.engine.runtime.controls import Change, Scope, steer
+from duly.engine.runtime.controls import Scope, SteeringChange, steer
 from duly.engine.runtime.session import Session
 from duly.model.errors import StoreError
 from duly.model.options import Options
@@ -36,11 +36,13 @@ async def hold_others(
         delay = round(json.loads(ending.cause_data or "")["hold"] * SECOND)
         shared = [Scope(limit_scope(spec.name, limit)) for limit in gates.named]
         for scope in shared or [lane if lane and gates.per_key else own]:
-            changes.append(Change(scope, lambda it, now: it.held(now + delay)))
+            changes.append(SteeringChange(scope, lambda it, now: it.held(now + delay)))
     failed = ending.cause is Event.ATTEMPT_FAILED
     counted = breaker and (failed or ending.state in _SUCCESSES) and (lane if breaker.by else own)
     if breaker and counted:
-        changes.append(Change(counted, lambda it, now: it.after_attempt(failed, breaker, now)))
+        changes.append(
+            SteeringChange(counted, lambda it, now: it.after_attempt(failed, breaker, now))
+        )
     try:
         before, after = (await steer(session, changes))[-1] if changes else (None, None)
         if counted and before and after and before.probe_every != after.probe_every:

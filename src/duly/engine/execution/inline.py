@@ -11,7 +11,7 @@ from duly.engine.commands import joining, read
 from duly.engine.commands.admit import admit, authorize, key_conflict, make_key, new_admission
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.execution.attempt import Attempt, Owner
-from duly.engine.execution.isolation.pool import Pool
+from duly.engine.execution.isolation.pool import ChildPool
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
 from duly.engine.support import moves
@@ -67,7 +67,7 @@ async def execute(
     await joining.refuse_other_writer(session, "run inline operations")
     request = _InlineOwner(runtime, session, await runtime.resources(session), key is not None)
     if spec.isolate:
-        request.pool = Pool.for_inline(runtime, session)
+        request.pool = ChildPool.for_inline(runtime, session)
     lease = round(session.lease * SECOND)
     admission = new_admission(
         spec, text, caller, session.store.hash_key, lease, inline=True, key=key

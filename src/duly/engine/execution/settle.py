@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from duly.engine.execution.storms import Kind, Storms, place_of
+from duly.engine.execution.storms import Likeness, Storms, place_of
 from duly.engine.runtime.session import Session
 from duly.engine.support.current import labels
 from duly.engine.support.moves import cancellation, load_error, marked, with_handler_end
@@ -144,7 +144,7 @@ def report(session: Session, claim: Claim, settlement: Settlement, applied: bool
     if not log.isEnabledFor(level):
         return
     if error and not log.isEnabledFor(logging.DEBUG):
-        kind = Kind(claim.type, settlement.state, error.code, level, place_of(traceback))
+        kind = Likeness(claim.type, settlement.state, error.code, level, place_of(traceback))
         storms = session.cached(Storms, lambda: Storms(session))
         if not storms.shows(kind, error.message, f"{head} {text}"):
             return

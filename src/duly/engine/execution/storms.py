@@ -22,7 +22,7 @@ _FRAME = re.compile(r'^[ |]*File ".*', re.MULTILINE)
 _CLASS = re.compile(r"^[\w.<>]+(?=:|$)", re.MULTILINE)
 
 
-class Kind(NamedTuple):
+class Likeness(NamedTuple):
     """What failures that are alike share."""
 
     type: str
@@ -53,10 +53,10 @@ class Storms:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._storms: dict[Kind, _Storm] = {}
+        self._storms: dict[Likeness, _Storm] = {}
         self._counting = False
 
-    def shows(self, kind: Kind, message: str, line: str) -> bool:
+    def shows(self, kind: Likeness, message: str, line: str) -> bool:
         """Say whether a failure is to be logged, or else count it. `line` tells it in brief."""
         now, storm = time.monotonic(), self._storms.pop(kind, None)
         if storm is None or (now - storm.seen_at > QUIET_SECONDS and not storm.hidden):
@@ -88,7 +88,7 @@ class Storms:
                 _log_count(kind, storm)
 
 
-def _log_count(kind: Kind, storm: _Storm) -> None:
+def _log_count(kind: Likeness, storm: _Storm) -> None:
     if storm.hidden:
         extra = {"operation_type": kind.type, "count": storm.hidden}
         text = "%s more attempts ended alike, and are not logged; the latest: %s"

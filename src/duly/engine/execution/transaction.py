@@ -12,7 +12,7 @@ from duly.engine.support.sync import calling_thread, waiting_thread
 from duly.engine.support.threads import run_in_thread
 from duly.model.errors import Misuse, StoreError
 from duly.model.retry import Fail
-from duly.store.drivers import Call, Link, link_to
+from duly.store.drivers import BlockingRunner, Link, link_to
 from duly.store.encrypted import identity_of
 from duly.store.port import Settlement, Store
 
@@ -172,7 +172,7 @@ class Transaction:
 
     async def _begin(self, connection: Any) -> None:
         attempt, host = self._attempt, self._host
-        call: Call | None = _on_handlers_thread if calling_thread() else None
+        call: BlockingRunner | None = _on_handlers_thread if calling_thread() else None
         await self._write_lock.enter_async_context(host.write_lock())
         if connection is None:
             connection = await self._loan.enter_async_context(host.lend(call))

@@ -4,7 +4,7 @@ import msgspec
 
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.runtime import Runtime
-from duly.model.declared import Bounds, Declared
+from duly.model.declared import Bounds, DeclaredType
 from duly.model.limit import TENANT
 from duly.model.options import Options
 from duly.model.time import SECOND
@@ -16,14 +16,14 @@ FORGOTTEN_AFTER = 7 * 86_400 * SECOND
 
 
 class _Published(msgspec.Struct):
-    declared: Declared
+    declared: DeclaredType
     seen: int
 
 
-def describe(spec: OperationSpec) -> Declared:
+def describe(spec: OperationSpec) -> DeclaredType:
     """Return what is published about a type."""
     gates, breaker = spec.gates, spec.gates.breaker
-    return Declared(
+    return DeclaredType(
         spec.queue,
         None if gates.key_of is None else "tenant" if gates.key_of == TENANT else "value",
         callable(gates.key_of) and spec.values.projection.needed,
@@ -39,7 +39,7 @@ def describe(spec: OperationSpec) -> Declared:
     )
 
 
-async def catalog(runtime: Runtime, only: str | None = None) -> dict[str, Declared]:
+async def catalog(runtime: Runtime, only: str | None = None) -> dict[str, DeclaredType]:
     """Return every known type, or the one. What workers run counts before what this app says."""
     own = {name: describe(it) for name, it in runtime.specs.items() if only in (None, name)}
     documents = await (await runtime.store()).documents(_KIND, only)

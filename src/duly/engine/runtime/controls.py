@@ -21,20 +21,24 @@ class Scope(NamedTuple):
     key: str | None = None
 
 
-class Change(NamedTuple):
+class SteeringChange(NamedTuple):
     """`make` is given the steering and the store's time, and may be called more than once."""
 
     scope: Scope
     make: Callable[[Steering, int], Steering]
 
 
-async def steer(session: Session, changes: Sequence[Change]) -> list[tuple[Steering, Steering]]:
+async def steer(
+    session: Session, changes: Sequence[SteeringChange]
+) -> list[tuple[Steering, Steering]]:
     """Apply changes in order, and return each scope's steering before and after its change."""
     batcher = session.cached(steer, lambda: Batcher(partial(_apply, session)))
     return await batcher.submit(changes, 0)
 
 
-async def _apply(session: Session, changes: Sequence[Change]) -> list[tuple[Steering, Steering]]:
+async def _apply(
+    session: Session, changes: Sequence[SteeringChange]
+) -> list[tuple[Steering, Steering]]:
     results: dict[int, tuple[Steering, Steering]] = {}
     left = {change.scope.name: change.scope for change in changes}
     while left:

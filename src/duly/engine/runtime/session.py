@@ -13,8 +13,8 @@ from typing import Any, Protocol, TypeVar
 from duly.engine.runtime.waiters import Waiters
 from duly.engine.support.activity import ActivityWriter
 from duly.engine.support.batcher import Batcher
+from duly.engine.support.funnel import Funnel
 from duly.engine.support.meters import Meters
-from duly.engine.support.relay import Relay
 from duly.model.states import QUEUED, State
 from duly.model.time import SECOND
 from duly.store.drivers import Host, Link, host_for, require_sql
@@ -80,7 +80,7 @@ class Session:
         self.activity = ActivityWriter(store, meters)
         self.loop = asyncio.get_running_loop()
         self.admissions = Batcher(self._admit, halves=store.remote)
-        self._stored_apart = Relay(self._tell)
+        self._stored_apart = Funnel(self._tell)
         self.settlements = Batcher(self._settle)
         self.waiters = Waiters(store)
         self.lease = lease

@@ -18,7 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from duly.engine.support.exits import own_loops
 from duly.model.errors import Misuse
-from duly.store.drivers import Call
+from duly.store.drivers import BlockingRunner
 from duly.store.own_write import own_write
 
 P = ParamSpec("P")
@@ -191,7 +191,7 @@ def _has_handlers() -> bool:
     )
 
 
-def calling_thread() -> Call | None:
+def calling_thread() -> BlockingRunner | None:
     """If a thread waits in `run_sync` for the running task, the way to run jobs on that thread."""
     mailbox = _mailboxes.get(asyncio.current_task())
     return None if mailbox is None else mailbox.call

@@ -74,7 +74,7 @@ def _fulfil(future: "Future[T]", job: Callable[[], T]) -> None:
             future.set_exception(error)
 
 
-class Call:
+class ThreadCall:
     """A handler's stay on a thread. Cancelling `returned` only stops the waiting for it."""
 
     __slots__ = ("_callback", "_done", "returned")
@@ -82,13 +82,13 @@ class Call:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.returned: asyncio.Future[None] = loop.create_future()
         self._done = False
-        self._callback: Callable[[Call], object] | None = None
+        self._callback: Callable[[ThreadCall], object] | None = None
 
     def done(self) -> bool:
         """Whether the handler has returned. From any thread."""
         return self._done
 
-    def add_done_callback(self, callback: Callable[["Call"], object]) -> None:
+    def add_done_callback(self, callback: Callable[["ThreadCall"], object]) -> None:
         """Set the one function to call when it has. On the loop."""
         if self._done:
             callback(self)
@@ -101,16 +101,18 @@ class Calls:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._returned: deque[Call] = deque()
+        self._returned: deque[ThreadCall] = deque()
         self._woken = False
 
-    def start(self, handler: Callable[[T], None], value: T) -> Call:
+    def start(self, handler: Callable[[T], None], value: T) -> ThreadCall:
         """Call a function that raises nothing, in a copy of the current context."""
-        call = Call(self._loop)
+        call = ThreadCall(self._loop)
         _pools[-1].run(partial(self._run, call, copy_context(), handler, value))
         return call
 
-    def _run(self, call: Call, context: Context, handler: Callable[[T], None], value: T) -> None:
+    def _run(
+        self, call: ThreadCall, context: Context, handler: Callable[[T], None], value: T
+    ) -> None:
         try:
             context.run(handler, value)
         finally:

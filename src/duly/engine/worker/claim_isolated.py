@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from duly.engine.execution.attempt import Attempt
-from duly.engine.execution.isolation.pool import Pool
+from duly.engine.execution.isolation.pool import ChildPool
 from duly.engine.worker.claim import Claimer
 
 # Short attempts are claimed ahead, as many as ended in this time, so that no child waits for a claim.
@@ -20,10 +20,10 @@ class IsolatingClaimer(Claimer):
     from other workers.
     """
 
-    pool: Pool
+    pool: ChildPool
     exchanges = False
 
-    def __init__(self, pool: Pool, *arguments: Any) -> None:
+    def __init__(self, pool: ChildPool, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.pool = pool
         self._all = self._served

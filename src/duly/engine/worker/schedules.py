@@ -20,7 +20,7 @@ from duly.model.sealed import Bound, Undecryptable, require_clear
 from duly.model.time import NEVER, SECOND, rfc3339, to_datetime
 from duly.store.port import Admission, Document, Hint, ScheduleChange, Store
 from duly.store.schedules import ScheduleRow
-from duly.timing.schedule import Standing
+from duly.timing.schedule import ScheduleState
 
 log = logging.getLogger("duly.schedule")
 
@@ -39,7 +39,7 @@ class _Turn(NamedTuple):
     key: str
     row: ScheduleRow | None
     type: str
-    standing: Standing
+    standing: ScheduleState
     ticks: Sequence[tuple[int, Admission]] = ()
 
 
@@ -95,7 +95,7 @@ class Schedules:
                 return
             for row in (await session.store.schedules(keys[at : at + _BATCH])).values():
                 with contextlib.suppress(ValueError):  # which its tick reports
-                    standing = Standing.load(row.body)
+                    standing = ScheduleState.load(row.body)
                     standing.after(standing.next)  # both are cached
                 self._prepared.add(row.id)
 
@@ -149,7 +149,7 @@ class Schedules:
         dues: dict[str, int],
         earlier: dict[str, Document],
         now: int,
-    ) -> tuple[OperationSpec, str, Standing] | None:
+    ) -> tuple[OperationSpec, str, ScheduleState] | None:
         """Return a schedule's type, value and standing, from its row and from the code."""
         if row and row.value is not None:
             if declared:
@@ -157,7 +157,7 @@ class Schedules:
                 self._report(key, "is stored, so the one in code is ignored; rename or delete one")
             require_clear(row.value, Bound.SCHEDULE.describe(key))
             spec = self._runtime.specs.get(row.type)
-            return (spec, row.value, Standing.load(row.body)) if spec else None
+            return (spec, row.value, ScheduleState.load(row.body)) if spec else None
         if declared is None:
             return None
         if row is None:
@@ -165,9 +165,9 @@ class Schedules:
             if (document := earlier.get(declared.label)) and declared.plan.cron:
                 standing = replace(standing, done=json.loads(document.body)[1])
         elif key in dues:  # only a first look is a change: in a deploy, old and new code alternate
-            standing = replace(Standing.load(row.body), plan=declared.plan)
+            standing = replace(ScheduleState.load(row.body), plan=declared.plan)
         else:
-            standing = Standing.load(row.body).following(declared.plan, now)
+            standing = ScheduleState.load(row.body).following(declared.plan, now)
         return declared.spec, declared.text, standing
 
     def _report(self, key: str, problem: str) -> None:
@@ -201,7 +201,7 @@ def _owing(
     return turn._replace(standing=standing, ticks=made)
 
 
-def _decide(turn: _Turn, blockers: dict[str, str]) -> tuple[Standing, ScheduleChange | None]:
+def _decide(turn: _Turn, blockers: dict[str, str]) -> tuple[ScheduleState, ScheduleChange | None]:
     """Return how a schedule stands after its ticks, and what to write, if anything."""
     standing, row, admissions = turn.standing, turn.row, []
     for tick, admission in turn.ticks:

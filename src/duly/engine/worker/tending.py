@@ -1,7 +1,7 @@
 """The chore that publishes an app's types, and clears the controls that no longer serve."""
 
 from duly.engine.runtime.catalog import FORGOTTEN_AFTER, describe, publish
-from duly.engine.runtime.controls import Change, Scope, steer
+from duly.engine.runtime.controls import Scope, SteeringChange, steer
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
 from duly.engine.worker.stubs import warn_of_stubs
@@ -37,7 +37,7 @@ class Tender:
                 places.pop(name, None)
         return _EVERY
 
-    def _change(self, control: Control, now: int) -> Change | None:
+    def _change(self, control: Control, now: int) -> SteeringChange | None:
         """Only attempts close a breaker, so one that its type has ceased to declare never would.
 
         A deploy may also have lowered the limit of each key below what a tenant gave itself.
@@ -57,4 +57,4 @@ class Tender:
         stored = Steering.load(control.body)
         if tidy(stored.at(now), now) == stored:
             return None
-        return Change(Scope(control.scope, control.lane_type), tidy)
+        return SteeringChange(Scope(control.scope, control.lane_type), tidy)

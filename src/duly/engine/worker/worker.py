@@ -11,7 +11,7 @@ from typing import Any, Self
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.execution.attempt import Attempt
 from duly.engine.execution.heartbeat import Heartbeat
-from duly.engine.execution.isolation.pool import Pool
+from duly.engine.execution.isolation.pool import ChildPool
 from duly.engine.runtime.catalog import publish
 from duly.engine.runtime.patience import patiently
 from duly.engine.runtime.runtime import Runtime, keep_doing
@@ -156,7 +156,7 @@ class Worker:
     async def _make_claimer(self, session: Session) -> Claimer:
         runtime, pool = self._runtime, None
         if any(spec.isolate for spec in self.specs.values()):
-            pool = Pool(runtime, session)
+            pool = ChildPool(runtime, session)
             pool.open()  # before `lifespan`, whose threads and connections a fork would break
         try:
             resources = await runtime.resources(session)

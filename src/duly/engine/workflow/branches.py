@@ -1,7 +1,7 @@
 """Drives a workflow's coroutines by hand, each until it asks for something. There is no I/O here.
 
 A *branch* is the workflow's body, or one awaitable of an `all`, a `first` or a `map`. It yields a
-`Call`, and goes on when that is answered. The same answers in the same order give the same calls.
+`BranchWait`, and goes on when that is answered. The same answers in the same order give the same calls.
 """
 
 import asyncio
@@ -30,14 +30,14 @@ class NotRepeatable(Misuse):
     code = "workflow.not_repeatable"
 
 
-class Call:
+class BranchWait:
     """What a branch waits for. Its `path` is set when it is awaited."""
 
     __slots__ = ("branch", "path")
     branch: "Branch"
     path: str
 
-    def __await__(self) -> Generator["Call", Any, Any]:
+    def __await__(self) -> Generator["BranchWait", Any, Any]:
         driver = driving()
         if driver is None:
             raise Misuse("a workflow's `flow` works only in its own code, and not in a step")
@@ -52,7 +52,7 @@ class Call:
         return self.branch.call is self
 
 
-class Join(Call):
+class Join(BranchWait):
     """Runs `start(item)` for each item, `room` at a time. A `race` ends with its first branch."""
 
     __slots__ = ("active", "errors", "items", "keeps_errors", "race", "results", "room", "start")
@@ -82,7 +82,7 @@ class Branch:
         self.prefix, self.join, self.index = prefix, join, index
         self.position = self.exits = 0
         self.plain = False
-        self.call: Call | None = None
+        self.call: BranchWait | None = None
         self.random: random.Random | None = None
         self.steps: Generator[Any, Any, Any] | None = None
 
@@ -114,8 +114,8 @@ def driving() -> "Driver | None":
 class Driver:
     """`calls` has the new calls by path. `outcome` is the root's result and error, once it ends."""
 
-    def __init__(self, filename: str, abandon: Callable[[Call], None]) -> None:
-        self.calls: dict[str, Call] = {}
+    def __init__(self, filename: str, abandon: Callable[[BranchWait], None]) -> None:
+        self.calls: dict[str, BranchWait] = {}
         self.outcome: tuple[Any, BaseException | None] | None = None
         self.root = self.branch = Branch("")
         self.context = contextvars.copy_context()
@@ -133,7 +133,9 @@ class Driver:
         self.root.steps = _called(lambda _: body(), None)
         self._ready.append((self.root, None, None))
 
-    def answer(self, call: Call, value: Any = None, error: BaseException | None = None) -> None:
+    def answer(
+        self, call: BranchWait, value: Any = None, error: BaseException | None = None
+    ) -> None:
         """Let a call return or raise at the next `advance`."""
         if call.open:
             call.branch.call = None
@@ -190,7 +192,7 @@ class Driver:
                 self._wait(branch, call)
 
     def _wait(self, branch: Branch, call: object) -> None:
-        if not isinstance(call, Call):
+        if not isinstance(call, BranchWait):
             assert branch.steps is not None
             branch.exits = 1
             try:  # which finds the line
@@ -277,7 +279,7 @@ def _in_asyncio(error: BaseException) -> bool:
     return frame.f_globals.get("__package__") == "asyncio"
 
 
-def waiting_calls(branch: Branch) -> Iterator[Call]:
+def waiting_calls(branch: Branch) -> Iterator[BranchWait]:
     """The calls that a branch waits for, through any joins."""
     if isinstance(branch.call, Join):
         for each in branch.call.active.values():

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from duly.engine.commands.admit import Request, encode_all
 from duly.engine.declare.spec import OperationSpec
-from duly.engine.workflow.branches import Branch, Call, Join
+from duly.engine.workflow.branches import Branch, BranchWait, Join
 from duly.model.caller import Caller
 from duly.model.errors import InvalidValue, Misuse
 from duly.model.history import Source
@@ -39,7 +39,7 @@ class Child:
     def __init__(self, operation_id: str, name: str | None, source: Source) -> None:
         self.id, self.type, self.source = operation_id, name, source
         self.ending: Ending | None = None
-        self.calls: list[Call] = []
+        self.calls: list[BranchWait] = []
 
     @property
     def own(self) -> bool:
@@ -47,7 +47,7 @@ class Child:
         return self.source is Source.NEW
 
 
-class ChildCall(Call):
+class ChildCall(BranchWait):
     """A call that may come to wait for the end of its `child`."""
 
     __slots__ = ("child",)
@@ -96,7 +96,7 @@ class ResultCall(ChildCall):
         return "wait for a handle's result"
 
 
-class WaitCall(Call):
+class WaitCall(BranchWait):
     """`receive` or `sleep`. It ends after `delay` or at `until`, in microseconds, if it has one."""
 
     __slots__ = ("delay", "signal", "until")
@@ -108,7 +108,7 @@ class WaitCall(Call):
         return f'receive "{self.signal}"' if self.signal else "sleep"
 
 
-class QuietCall(Call):
+class QuietCall(BranchWait):
     """Waits until every step that the workflow was waiting for has ended."""
 
     __slots__ = ()
@@ -196,5 +196,5 @@ def ends_needed(branch: Branch) -> int:
     return min(filter(None, (least, len(last_calls))), default=0)
 
 
-def _own_child(call: Call | None) -> Child | None:
+def _own_child(call: BranchWait | None) -> Child | None:
     return call.child if isinstance(call, ChildCall) and call.child and call.child.own else None

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from duly.engine.workflow.calls import Ending, StepCall
-from duly.engine.workflow.run import Message, Misfit, Run, describe
+from duly.engine.workflow.run import Misfit, ReceivedSignal, Run, describe
 from duly.model import history
 from duly.model.errors import DulyError
 from duly.model.history import Source
@@ -80,7 +80,10 @@ class _Page:
     """What some entries refer to: steps, signals, and the kept endings of others' operations."""
 
     def __init__(
-        self, steps: dict[str, Stored], payloads: dict[str, Payloads], kept: dict[str, Message]
+        self,
+        steps: dict[str, Stored],
+        payloads: dict[str, Payloads],
+        kept: dict[str, ReceivedSignal],
     ) -> None:
         self._steps, self._payloads, self._kept = steps, payloads, kept
 
@@ -97,12 +100,12 @@ class _Page:
             await store.read(ends) if ends else {},
             await store.payloads(steps) if steps else {},
             {
-                it.id: Message(it.value, it.owner, it.roles)
+                it.id: ReceivedSignal(it.value, it.owner, it.roles)
                 for it in (await store.signals(operation_id, kept) if kept else ())
             },
         )
 
-    def given(self, run: Run, entry: history.Entry) -> Ending | Message | None:
+    def given(self, run: Run, entry: history.Entry) -> Ending | ReceivedSignal | None:
         """Return what goes with an entry. A step's value is compared with the call's."""
         match entry:
             case history.Step(source=Source.NEW | Source.KEYED | Source.KEPT):

@@ -12,25 +12,25 @@ from duly.engine.runtime.session import Session
 from duly.engine.support.batcher import Batcher
 from duly.engine.workflow.calls import Ending
 from duly.engine.workflow.catch_up import PAGE, Incomplete, ending_of, kept_ending
-from duly.engine.workflow.inheritance import Inheritance, Place
-from duly.engine.workflow.run import Message, Run
+from duly.engine.workflow.inheritance import EventPlace, Inheritance
+from duly.engine.workflow.run import ReceivedSignal, Run
 from duly.model import history
 from duly.model.history import Source
 from duly.store.inbox import ENDS, Arrival, StoredSignal, page_of
 from duly.store.port import Claim, Store, Stored
 
-_NOW = Place(math.inf, 0)
+_NOW = EventPlace(math.inf, 0)
 
 
 class Happening(NamedTuple):
     """An entry to apply, with what goes with it. With a `clock`, it is from an earlier run."""
 
     entry: history.Entry
-    given: Ending | Message | None
+    given: Ending | ReceivedSignal | None
     clock: int
 
 
-class Events:
+class InboxEvents:
     """`read` names the entries of the inbox that were handed out. With `more`, others are left."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Events:
         self.read: list[tuple[str, int, str]] = []
         self.more = False
         self._store, self._claim, self._run = session.store, claim, run
-        self._inboxes = session.cached(Events, lambda: _reader(session.store))
+        self._inboxes = session.cached(InboxEvents, lambda: _reader(session.store))
         self._places = earlier.places if earlier else {}
         self._cancel = earlier.cancel if earlier else None
         self._pages: dict[str, deque[Arrival]] = {}
@@ -117,7 +117,7 @@ class Events:
                 raise Incomplete(f"its signal {it.id}")
             path = next(iter(self._run.listeners[it.name]))
             return Happening(
-                history.Received(path, it.id), Message(it.body, it.owner, it.roles), clock
+                history.Received(path, it.id), ReceivedSignal(it.body, it.owner, it.roles), clock
             )
         if it.long or it.state is None:
             ending = await self._ending(it.id, (await self._store.read([it.id])).get(it.id))

@@ -31,7 +31,7 @@ class Former:
     binding: bool = True  # whether a call that differs from it means that the code has changed
 
 
-class Place(NamedTuple):
+class EventPlace(NamedTuple):
     """Where an event stood among the others, and what the workflow's clock said."""
 
     order: float
@@ -46,10 +46,10 @@ class Inheritance:
     start: int | None = None
     steps: dict[str, Former] = field(default_factory=dict)
     waits: dict[str, history.Wait] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, EventPlace] = field(default_factory=dict)
     patches: set[str] = field(default_factory=set)
     reached: dict[str, int] = field(default_factory=dict)  # the last position in each branch
-    cancel: tuple[Place, history.Cancel] | None = None
+    cancel: tuple[EventPlace, history.Cancel] | None = None
 
     def passed(self, path: str) -> bool:
         """Whether an earlier run made this call, or a later one in its branch."""
@@ -110,7 +110,7 @@ class _Run:
         """Add this run's part, over that of older ones. Events of a younger run come first."""
         clock, stale = 0, set[str]()
         for index, entry in enumerate(self._entries):
-            place = Place(age + index / len(self._entries), clock)
+            place = EventPlace(age + index / len(self._entries), clock)
             match entry:
                 case history.Clock():
                     clock = entry.at

@@ -22,7 +22,7 @@ from duly.engine.workflow.branches import NotRepeatable
 from duly.engine.workflow.cache import Cache
 from duly.engine.workflow.calls import ends_needed
 from duly.engine.workflow.catch_up import Incomplete, catch_up
-from duly.engine.workflow.events import Events, Happening, take_over_signals
+from duly.engine.workflow.events import Happening, InboxEvents, take_over_signals
 from duly.engine.workflow.flow import Flow
 from duly.engine.workflow.inheritance import inherit
 from duly.engine.workflow.run import Misfit, Run
@@ -158,7 +158,7 @@ class Resume(Attempt):
             if not run.started:
                 await take_over_signals(store, replayed, claim.id)
         self._beginning = Beginning(self.owner.runtime, self.session, claim, run, self._earlier)
-        self._events = Events(self.session, claim, run, self._earlier)
+        self._events = InboxEvents(self.session, claim, run, self._earlier)
         if self._ends:
             self._events.add(ENDS, *self._ends)
         else:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.support.moves import load_error
-from duly.engine.workflow.branches import Call, Driver, Join, waiting_calls
+from duly.engine.workflow.branches import BranchWait, Driver, Join, waiting_calls
 from duly.engine.workflow.calls import (
     Child,
     ChildCall,
@@ -31,7 +31,7 @@ from duly.model.sealed import require_clear
 from duly.model.states import State
 from duly.store.port import Verdict
 
-C = TypeVar("C", bound=Call)
+C = TypeVar("C", bound=BranchWait)
 Recorded: TypeAlias = history.Step | history.Result | history.Wait
 
 
@@ -49,7 +49,7 @@ class Misfit(DulyError):
         )
 
 
-class Message(NamedTuple):
+class ReceivedSignal(NamedTuple):
     """A signal's value and its sender, as stored."""
 
     value: str | None
@@ -112,8 +112,8 @@ class Run:
         self.driver.start("", body)
         self._advance()
 
-    def apply(self, entry: history.Entry, given: Ending | Message | None = None) -> None:
-        """Move on by one entry. An `End` comes with its `Ending`, and a `Received` with its `Message`."""
+    def apply(self, entry: history.Entry, given: Ending | ReceivedSignal | None = None) -> None:
+        """Move on by one entry. An `End` comes with its ending, and a `Received` with its signal."""
         self.log.append(entry)
         match entry:
             case history.Clock():
@@ -130,7 +130,7 @@ class Run:
             case history.Wait():
                 self._begin_wait(entry)
             case history.Received():
-                assert isinstance(given, Message)
+                assert isinstance(given, ReceivedSignal)
                 self._receive(entry.path, given)
             case history.Timeout():
                 self.driver.answer(self._end_wait(entry.path))
@@ -287,7 +287,7 @@ class Run:
             for call in calls:
                 self._deliver(call, child, ending)
 
-    def _deliver(self, call: Call, child: Child, ending: Ending) -> None:
+    def _deliver(self, call: BranchWait, child: Child, ending: Ending) -> None:
         if not call.open:
             return
         if ending.state is None:
@@ -325,7 +325,7 @@ class Run:
         if entry.until is not None:
             heapq.heappush(self._timers, (entry.until, next(self._order), call))
 
-    def _receive(self, path: str, message: Message) -> None:
+    def _receive(self, path: str, message: ReceivedSignal) -> None:
         call = self._end_wait(path)
         assert self.spec.signals is not None
         codec, text = self.spec.signals[call.signal or ""].values, message.value or "null"
@@ -342,7 +342,7 @@ class Run:
                 del self.listeners[call.signal]
         return call
 
-    def _abandon(self, call: Call) -> None:
+    def _abandon(self, call: BranchWait) -> None:
         """Its branch has lost a race, or the workflow is unwinding."""
         if isinstance(call, WaitCall) and call.path in self.waits:
             self._end_wait(call.path)

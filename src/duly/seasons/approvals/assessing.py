@@ -8,7 +8,7 @@ from duly.model.time import rfc3339
 from duly.seasons import rule_versions
 from duly.seasons.approvals import SQL
 from duly.seasons.approvals.identity import CHORE, unproven
-from duly.seasons.approvals.policy import Agreed, Move, moves_between, why_a_second_person
+from duly.seasons.approvals.policy import Agreed, Earning, moves_between, why_a_second_person
 from duly.seasons.approvals.sources import Sources, read_sources
 from duly.seasons.context import Opened
 from duly.seasons.events import shards, tally
@@ -54,7 +54,7 @@ async def assess(
         missing = list(dict.fromkeys([*missing, *found]))
         doubts = missing or [_CARRIED] * carried
 
-    agreed, unforced, moves = Agreed(), list[Move](), list[Move]()
+    agreed, unforced, moves = Agreed(), list[Earning](), list[Earning]()
     if history:
         agreed = await agreed_before(opened, history, draft.rules)
         if agreed.thresholds:
@@ -118,8 +118,8 @@ async def _doubts(
 
 
 async def _unadjusted(
-    opened: Opened, agreed: Agreed, moves: Sequence[Move], first_paid: Cutoff, sound: Cutoff
-) -> list[Move]:
+    opened: Opened, agreed: Agreed, moves: Sequence[Earning], first_paid: Cutoff, sound: Cutoff
+) -> list[Earning]:
     """The large moves of a paid season that no adjustment will put before a second person.
 
     A reward that is not paid yet, as when withheld, may lose, or gain up to what the first payout

@@ -15,7 +15,7 @@ from duly.seasons.arguments import MAX_REASON, one_line
 from duly.seasons.context import Opened, SeasonNotFound, SeasonRefused, SeasonsContext, Who, locking
 from duly.seasons.ranking import cutoffs
 from duly.seasons.ranking.cutoffs import Cutoff, Superseded
-from duly.seasons.rewards.changes import Step
+from duly.seasons.rewards.changes import RewardStep
 from duly.seasons.rewards.money import Approval, Outcome, Waiting, adjustment_id
 from duly.seasons.rewards.paying import batch_writer, write_batch
 from duly.store.sql.script import Script, Statement
@@ -192,7 +192,9 @@ class _Signing:
                 yield Statement(SQL["approve cutoff"], (id, approved_by))
                 yield from self.opened.auditing("cutoff_approved", cutoff=id)
 
-    async def adjustments(self, history: Sequence[Cutoff], accounts: dict[str, str]) -> list[Step]:
+    async def adjustments(
+        self, history: Sequence[Cutoff], accounts: dict[str, str]
+    ) -> list[RewardStep]:
         """Sign adjustments, given with their accounts, and apply those that are then approved.
 
         Returns what became of each. A first reward that is withheld shows as an entitlement.
@@ -200,7 +202,7 @@ class _Signing:
         opened, batch = self.opened, sorted(set(accounts.values()))
         writer = await batch_writer(opened, history, batch)
 
-        def script() -> Script[list[Step]]:
+        def script() -> Script[list[RewardStep]]:
             now = yield from writer.locking()
             waiting = yield Statement(SQL["still unapproved"], [list(accounts)])
             approved = yield from self._signing([row[0] for row in waiting], now)

@@ -31,7 +31,7 @@ class Agreed:
         return 0 if self.thresholds and reward not in self.known else self.thresholds.get(reward)
 
 
-class Move(NamedTuple):
+class Earning(NamedTuple):
     """What an account would earn of a reward. `at_once` is what a paid one would gain or lose."""
 
     account: str
@@ -45,7 +45,7 @@ class Move(NamedTuple):
 
 
 def why_a_second_person(
-    agreed: Agreed, moves: Iterable[Move], doubts: Sequence[str] = ()
+    agreed: Agreed, moves: Iterable[Earning], doubts: Sequence[str] = ()
 ) -> list[str]:
     """Say why a proposal needs a second person, in a sentence for each cause. None means no need.
 
@@ -58,13 +58,13 @@ def why_a_second_person(
     return [*doubts, *(_in_words(agreed, move) for _, move in named), *more]
 
 
-def moves_between(before: Earnings, after: Earnings) -> Iterator[Move]:
+def moves_between(before: Earnings, after: Earnings) -> Iterator[Earning]:
     """Yield each reward that differs, with its amount in `after`."""
     for account in sorted({*before, *after}):
         old, new = before.get(account, NOTHING), after.get(account, NOTHING)
         for reward in sorted({*old, *new}) if old != new else ():
             if old.get(reward, 0) != new.get(reward, 0):
-                yield Move(account, reward, new.get(reward, 0))
+                yield Earning(account, reward, new.get(reward, 0))
 
 
 def is_approved(makers: Collection[str], signers: Collection[str], unproven: str | None) -> bool:
@@ -79,14 +79,14 @@ def is_approved(makers: Collection[str], signers: Collection[str], unproven: str
     return len(proven) > 1
 
 
-def _too_far(agreed: Agreed, move: Move) -> int:
+def _too_far(agreed: Agreed, move: Earning) -> int:
     """The size of a move that is above its threshold, and otherwise 0."""
     threshold = agreed.threshold(move.reward)
     size = max(abs(move.after - move.amount_in(agreed.earned)), abs(move.at_once))
     return size if threshold is not None and size > threshold else 0
 
 
-def _in_words(agreed: Agreed, move: Move) -> str:
+def _in_words(agreed: Agreed, move: Earning) -> str:
     said = f"{move.account!r} would earn {move.after:,} {move.reward}"
     if move.reward not in agreed.known:
         return f"{said}, which is a new reward"

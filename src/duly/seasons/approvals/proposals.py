@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from duly.seasons import rule_versions
 from duly.seasons.approvals import SQL
-from duly.seasons.approvals.policy import Move, why_a_second_person
+from duly.seasons.approvals.policy import Earning, why_a_second_person
 from duly.seasons.arguments import whole
 from duly.seasons.context import OVERSEERS, Opened, SeasonsContext, Who
 from duly.seasons.ranking import cutoffs
@@ -136,7 +136,7 @@ async def _yet_to_be_proposed(opened: Opened, history: Sequence[Cutoff]) -> list
     ]
 
 
-async def _unbooked(opened: Opened, cutoff: Cutoff) -> list[tuple[Move, int]]:
+async def _unbooked(opened: Opened, cutoff: Cutoff) -> list[tuple[Earning, int]]:
     """Each reward that is not booked as the cutoff earns it, and by how much it is off."""
     earned = {
         (account, reward): amount
@@ -145,7 +145,7 @@ async def _unbooked(opened: Opened, cutoff: Cutoff) -> list[tuple[Move, int]]:
     }
     due = await booked(opened)
     return [
-        (Move(*pair, earned.get(pair, 0), off if pair in due else 0), off)
+        (Earning(*pair, earned.get(pair, 0), off if pair in due else 0), off)
         for pair in {*earned, *due}
         if (off := earned.get(pair, 0) - due[pair])
     ]

@@ -1,4 +1,4 @@
-"""A score event: `ScoreEvent` as callers give it, and `Row` as it is stored."""
+"""A score event: `ScoreEvent` as callers give it, and `EventRow` as it is stored."""
 
 import re
 from typing import Annotated, NamedTuple, Self
@@ -59,7 +59,7 @@ Instant = Annotated[
 ]
 
 
-class Row(NamedTuple):
+class EventRow(NamedTuple):
     """A checked event. Times are microseconds, and `received_at` is None until Duly stamps it."""
 
     event_id: str
@@ -96,10 +96,10 @@ class ScoreEvent(BaseModel):
         evidence_text(self.evidence)
         return self
 
-    def row(self) -> Row:
+    def row(self) -> EventRow:
         """Return the event as it is stored."""
         occurred_at, evidence = to_micros(self.occurred_at, "time"), evidence_text(self.evidence)
-        return Row(
+        return EventRow(
             self.event_id,
             self.account,
             self.score,
@@ -111,7 +111,7 @@ class ScoreEvent(BaseModel):
         )
 
     @classmethod
-    def from_row(cls, row: Row) -> Self:
+    def from_row(cls, row: EventRow) -> Self:
         """Return the event that a row stands for."""
         return cls.model_construct(
             event_id=row.event_id,

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from duly.model.errors import InvalidValue, ValueTooLarge, Violation
 from duly.seasons.arguments import MAX_REASON
 from duly.seasons.context import Opened, SeasonsContext, Validate, Who
-from duly.seasons.events.event import Row, ScoreEvent, check_name
+from duly.seasons.events.event import EventRow, ScoreEvent, check_name
 from duly.seasons.events.storing import Problem, Receipt, storing
 from duly.seasons.ranking import live_scores
 
@@ -48,7 +48,7 @@ async def submit(
 
 
 async def store_rows(
-    opened: Opened, rows: Sequence[Row], import_number: int | None = None
+    opened: Opened, rows: Sequence[EventRow], import_number: int | None = None
 ) -> Receipt:
     """Store checked rows in one transaction. The live scores are left to the caller."""
     return await opened.store.transact(
@@ -56,13 +56,13 @@ async def store_rows(
     )
 
 
-async def objections(opened: Opened, rows: Sequence[Row]) -> dict[int, str]:
+async def objections(opened: Opened, rows: Sequence[EventRow]) -> dict[int, str]:
     """What the `validate` hook has against any of the rows, by index."""
     validate = opened.context.validate
     return await _objections(validate, rows) if validate else {}
 
 
-def _checked(events: Iterable[Any]) -> tuple[list[Row], list[int], list[Problem]]:
+def _checked(events: Iterable[Any]) -> tuple[list[EventRow], list[int], list[Problem]]:
     """Return the valid events, the index of each, and what is wrong with the others."""
     if isinstance(events, ScoreEvent | Mapping | str | bytes) or not isinstance(events, Iterable):
         raise InvalidValue("the batch", [Violation("events", "list_type", "must be a list")])
@@ -96,10 +96,10 @@ def _problem(index: int, given: Any, error: ValidationError) -> Problem:
     return Problem(index=index, event_id=event_id, code="invalid", message=_printable(message))
 
 
-async def _objections(validate: Validate, rows: Sequence[Row]) -> dict[int, str]:
+async def _objections(validate: Validate, rows: Sequence[EventRow]) -> dict[int, str]:
     """Ask the hook about each event. One that it cannot judge is held too, so that none is lost."""
 
-    def ask(row: Row) -> object:
+    def ask(row: EventRow) -> object:
         try:
             return validate(ScoreEvent.from_row(row))
         except Exception as error:

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from duly.seasons.context import Opened, Season, SeasonRefused, locking, reading_rules
 from duly.seasons.events import SQL, shards
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.events.tally import Window, verdict
 from duly.seasons.rules import Rules
 from duly.store.sql.script import Rows, Script, Statement
@@ -48,7 +48,7 @@ class Receipt(BaseModel):
     problems: list[Problem] = []
 
 
-def misfit(rules: Rules, row: Row) -> str | None:
+def misfit(rules: Rules, row: EventRow) -> str | None:
     """Say why an event has no place among the season's shards, if so."""
     if not rules.shards:
         return None
@@ -63,7 +63,7 @@ def misfit(rules: Rules, row: Row) -> str | None:
 
 def storing(
     opened: Opened,
-    rows: Sequence[Row],
+    rows: Sequence[EventRow],
     objections: Mapping[int, str],
     import_number: int | None = None,
 ) -> Script[Receipt]:
@@ -112,7 +112,7 @@ def storing(
 
 def _records(
     season: Season,
-    rows: Sequence[Row],
+    rows: Sequence[EventRow],
     holds: Mapping[int, str],
     notes: Mapping[int, str],
     import_number: int | None,
@@ -137,7 +137,7 @@ def _records(
     return records
 
 
-def _backdated(season: Season, rows: Sequence[Row]) -> Script[list[int]]:
+def _backdated(season: Season, rows: Sequence[EventRow]) -> Script[list[int]]:
     """Find the events that occurred before a time for which their shard had vouched without them."""
     by_shard: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for index, row in enumerate(rows):

@@ -13,7 +13,7 @@ from typing import Any
 from duly.model.time import SECOND, rfc3339, to_datetime, to_micros
 from duly.seasons.context import Opened, SeasonRefused
 from duly.seasons.events import SQL, imports, tally
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.events.imports import Import
 from duly.seasons.files.reading import EventFile
 from duly.seasons.files.spool import Spool
@@ -33,10 +33,10 @@ class Sample:
     """Rows at even steps through a file."""
 
     def __init__(self) -> None:
-        self.rows: list[Row] = []
+        self.rows: list[EventRow] = []
         self._step, self._seen = 1, 0
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[EventRow]) -> None:
         """Take the next rows."""
         self.rows += rows[-self._seen % self._step :: self._step]
         self._seen += len(rows)
@@ -89,12 +89,12 @@ def _changed(earlier: Import, options: Mapping[str, Any]) -> str:
     return " and ".join(f"--{name}".replace("columns", "column") for name in names)
 
 
-async def _twins(opened: Opened, rows: list[Row], spool: Spool) -> list[tuple[Row, int]]:
+async def _twins(opened: Opened, rows: list[EventRow], spool: Spool) -> list[tuple[EventRow, int]]:
     """The rows that are like an event which the file does not hold, each with that event's time."""
     season, alike = opened.season, defaultdict(list)
     for row in rows:
         alike[row.account, row.score].append(row)
-    found: dict[str, list[tuple[Row, int]]] = defaultdict(list)
+    found: dict[str, list[tuple[EventRow, int]]] = defaultdict(list)
     accounts = {row.account for row in rows}
     async for events in tally.pages(opened.store, season.id, season.last_number, accounts):
         for event_id, account, score, at, *_ in events:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import compress
 
 from duly.model.errors import Misuse
-from duly.seasons.files.tables import Page
+from duly.seasons.files.tables import TablePage
 
 _CONDITION = re.compile(r"(.+?)(!=|==?)(.*)")
 _MAX_SEEN = 10
 
 
-class Filter:
+class RowFilter:
     """A row must have one of the values that `=` gives for a column, and none that `!=` gives."""
 
     def __init__(self, conditions: Sequence[str]) -> None:
@@ -27,7 +27,7 @@ class Filter:
             self.columns[f"where {name}"] = name
             self._values.setdefault((f"where {name}", parts[2] != "!="), set()).add(value)
 
-    def apply(self, page: Page, *, count: bool) -> Page:
+    def apply(self, page: TablePage, *, count: bool) -> TablePage:
         """Return the rows that pass. Only one reading of the file should `count` the others."""
         if not self._values:
             return page

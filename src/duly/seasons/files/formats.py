@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from duly.model.errors import Misuse
 from duly.seasons.files import json_records, workbooks
-from duly.seasons.files.tables import MAX_LINE, Page, Wanted, csv_pages, lines_of, unreadable
+from duly.seasons.files.tables import MAX_LINE, TablePage, Wanted, csv_pages, lines_of, unreadable
 
 _PREFACED_JSON = re.compile(r"""(//|#|```).*\n\s*[\[{]\s*["{]""")
 _OTHERS = {
@@ -20,7 +20,7 @@ _OTHERS = {
 }
 
 
-def pages(raw: io.BufferedReader, wanted: Wanted, encoding: str | None) -> Iterator[Page]:
+def pages(raw: io.BufferedReader, wanted: Wanted, encoding: str | None) -> Iterator[TablePage]:
     """Read CSV, JSON, JSON Lines or an .xlsx workbook."""
     start = raw.peek(8)
     for mark, kind in _OTHERS.items():
@@ -43,7 +43,7 @@ def pages(raw: io.BufferedReader, wanted: Wanted, encoding: str | None) -> Itera
         ) from None
 
 
-def _text_pages(text: io.TextIOWrapper, wanted: Wanted) -> Iterator[Page]:
+def _text_pages(text: io.TextIOWrapper, wanted: Wanted) -> Iterator[TablePage]:
     head = text.read(MAX_LINE).lstrip()
     text.seek(0)
     if not head:

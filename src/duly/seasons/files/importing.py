@@ -16,14 +16,14 @@ from duly.model.errors import InvalidValue, Misuse, Violation
 from duly.model.time import to_datetime
 from duly.seasons.context import Opened, SeasonsContext, Who
 from duly.seasons.events import SQL, imports, tally
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.events.ingest import store_rows
 from duly.seasons.events.storing import Receipt, misfit
 from duly.seasons.files.cells import DateOrder, Epoch
 from duly.seasons.files.doubles import Sample, refuse_doubles
 from duly.seasons.files.names import spelt_twice
 from duly.seasons.files.options import FileOptions
-from duly.seasons.files.reading import Batch, EventFile
+from duly.seasons.files.reading import EventFile, RowsRead
 from duly.seasons.files.rehearsal import Rehearsal
 from duly.seasons.files.report import (
     MAX_LISTED,
@@ -50,12 +50,12 @@ class _FirstPass:
         self.opened = opened
         self.rows = self.bad = 0
         self.listed: list[BadRow] = []
-        self.first: list[Row] = []
+        self.first: list[EventRow] = []
         self.sample = Sample()
-        self.shared: tuple[Row, Row] | None = None  # two accounts' rows with one ID
+        self.shared: tuple[EventRow, EventRow] | None = None  # two accounts' rows with one ID
         self.fates: Counter[str] = Counter()
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: RowsRead) -> None:
         self.rows += len(batch.rows) + len(batch.bad)
         self.bad += len(batch.bad)
         self.listed += batch.bad[: MAX_LISTED - len(self.listed)]
@@ -105,8 +105,8 @@ class _FirstPass:
         return list(map(ReadRow.model_validate, rows))
 
 
-def _sharing_an_id(rows: list[Row]) -> tuple[Row, Row] | None:
-    firsts: dict[str, Row] = {}
+def _sharing_an_id(rows: list[EventRow]) -> tuple[EventRow, EventRow] | None:
+    firsts: dict[str, EventRow] = {}
     for row in rows if len(set(map(itemgetter(0), rows))) < len(rows) else ():
         if (first := firsts.setdefault(row.event_id, row)).account != row.account:
             return first, row
@@ -120,7 +120,7 @@ class _Repeats:
         self.opened, self.file = opened, file
         self.named: list[str] = []
 
-    async def add(self, rows: list[Row], receipt: Receipt) -> None:
+    async def add(self, rows: list[EventRow], receipt: Receipt) -> None:
         repeated = receipt.duplicate and self.file.timeless
         if len(self.named) <= MAX_LISTED and (repeated or (receipt.refused and self.file.made_ids)):
             season, times = self.opened.season, {row.event_id: row.occurred_at for row in rows}
@@ -262,7 +262,7 @@ class _Run:
         return report
 
     async def _each_batch(
-        self, store: Callable[[list[Row]], Awaitable[Receipt]], stage: str
+        self, store: Callable[[list[EventRow]], Awaitable[Receipt]], stage: str
     ) -> None:
         done, count = 0, self.first_pass.rows - self.first_pass.bad
         async with aclosing(_read_ahead(self.spool.batches())) as reading:
@@ -281,7 +281,9 @@ class _Run:
             yield from self.opened.auditing("import", number=number, **given, **counts)
 
 
-def _spooled(batches: Generator[Batch, None, None], spool: Spool) -> Generator[Batch, None, None]:
+def _spooled(
+    batches: Generator[RowsRead, None, None], spool: Spool
+) -> Generator[RowsRead, None, None]:
     with closing(batches):
         for batch in batches:
             try:

@@ -13,7 +13,7 @@ from duly.seasons.files.tables import (
     NOT_TEXT,
     PAGE_ROWS,
     BadRow,
-    Page,
+    TablePage,
     Wanted,
     float_cell,
     plain,
@@ -42,12 +42,12 @@ def is_document(head: str, wanted: Wanted) -> bool:
     return wanted.table is not None or (not _is_event(record, wanted) and bool(_lists(record)))
 
 
-def line_pages(lines: Iterator[str], wanted: Wanted) -> Iterator[Page]:
+def line_pages(lines: Iterator[str], wanted: Wanted) -> Iterator[TablePage]:
     """Read one record a line."""
     return _pages(_decoded(lines), wanted, "line")
 
 
-def document_pages(text: TextIO, wanted: Wanted) -> Iterator[Page]:
+def document_pages(text: TextIO, wanted: Wanted) -> Iterator[TablePage]:
     """Read a document, or several in a row, as the pages of an API's answer are."""
     whole = text.read(MAX_DOCUMENT + 1)
     if len(whole) > MAX_DOCUMENT:
@@ -127,7 +127,7 @@ def _numbered(records: Iterator[Any]) -> Iterator[_Numbered]:
         yield {n: it for n, it in some if isinstance(it, dict)}, bad
 
 
-def _pages(numbered: Iterator[_Numbered], wanted: Wanted, unit: str) -> Iterator[Page]:
+def _pages(numbered: Iterator[_Numbered], wanted: Wanted, unit: str) -> Iterator[TablePage]:
     unseen, first = set(wanted.needed), None
     for records, bad in numbered:
         first = first or next(iter(records.values()), None)
@@ -140,7 +140,7 @@ def _pages(numbered: Iterator[_Numbered], wanted: Wanted, unit: str) -> Iterator
             if (values := _column(records.values(), column, spellings))
         }
         unseen -= cells.keys()
-        yield Page(list(records), cells, bad, unit)
+        yield TablePage(list(records), cells, bad, unit)
     if first and unseen:
         raise wanted.lacks(
             f"its first {unit}", _paths(first), [f for f in wanted.needed if f in unseen]

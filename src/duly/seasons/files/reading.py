@@ -16,7 +16,7 @@ from pydantic_core import from_json, to_json
 from duly.model.errors import Misuse
 from duly.model.time import to_datetime, to_micros
 from duly.seasons.events import event
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.files import formats, names
 from duly.seasons.files.cells import (
     Epoch,
@@ -25,13 +25,13 @@ from duly.seasons.files.cells import (
     settle_decimal_mark,
     whole_number,
 )
-from duly.seasons.files.filters import Filter
+from duly.seasons.files.filters import RowFilter
 from duly.seasons.files.options import FileOptions
-from duly.seasons.files.source import Source, open_source
-from duly.seasons.files.tables import NOT_TEXT, BadRow, Page, Wanted, unreadable
+from duly.seasons.files.source import SourceFile, open_source
+from duly.seasons.files.tables import NOT_TEXT, BadRow, TablePage, Wanted, unreadable
 from duly.timing.cron import read_zone
 
-Misfit: TypeAlias = Callable[[Row], str | None]
+Misfit: TypeAlias = Callable[[EventRow], str | None]
 
 BATCH_ROWS = 10_000
 _BATCH_EVIDENCE = 4 * 1024 * 1024
@@ -40,15 +40,15 @@ _NAMES = ("event_id", "account", "shard")
 _TIMES = ("occurred_at", "received_at")
 _RANGES = {"score": (-event.MAX_SCORE, event.MAX_SCORE), "position": (1, event.MAX_POSITION)}
 _EPOCH, _MICROSECOND = to_datetime(0), timedelta(microseconds=1)
-_as_row: Callable[[Any], Row] = functools.partial(
-    tuple.__new__, Row
-)  # a third of the cost of `Row(...)`
+_as_row: Callable[[Any], EventRow] = functools.partial(
+    tuple.__new__, EventRow
+)  # a third of the cost of `EventRow(...)`
 
 
-class Batch(NamedTuple):
+class RowsRead(NamedTuple):
     """Some rows of a file, the bad ones among them, and how much of the file has been read."""
 
-    rows: list[Row]
+    rows: list[EventRow]
     bad: list[BadRow]
     fraction_read: float
 
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 class EventFile:
     """A file of events. What the public attributes say of it is known once it has been read."""
 
-    _source: Source
+    _source: SourceFile
 
     def __init__(self, path: str | os.PathLike[str], options: FileOptions) -> None:
         self.path, self.options = os.fspath(path), options
@@ -79,7 +79,7 @@ class EventFile:
         self._fixed = {
             field: self._option(field, at) for field, at in given.items() if at is not None
         }
-        self.filter = Filter(options.where)
+        self.filter = RowFilter(options.where)
         self._wanted = _wanted(options, self._fixed, self.filter)
         self._id_parts = [field for field in self._wanted.columns if field.startswith("event_id ")]
         self.digest, self.unit = "", "line"
@@ -92,7 +92,7 @@ class EventFile:
             lambda: dates or settle_date_order(self._column(*_TIMES))
         )
 
-    def batches(self, misfit: Misfit = lambda _: None) -> Generator[Batch, None, None]:
+    def batches(self, misfit: Misfit = lambda _: None) -> Generator[RowsRead, None, None]:
         """Read the file from its start.
 
         `misfit` says why a row's shard and position do not fit the season, if they do not.
@@ -106,8 +106,8 @@ class EventFile:
             seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID")
             yield from self._gathered(misfit, seen)
 
-    def _gathered(self, misfit: Misfit, seen: sqlite3.Connection) -> Iterator[Batch]:
-        rows: list[Row] = []
+    def _gathered(self, misfit: Misfit, seen: sqlite3.Connection) -> Iterator[RowsRead]:
+        rows: list[EventRow] = []
         bad: list[BadRow] = []
         evidence = 0
         with closing(self._pages(count=True)) as pages:
@@ -117,9 +117,9 @@ class EventFile:
                 bad += faults
                 evidence += sum(map(len, page.cells.get("evidence", ())))
                 if len(rows) + len(bad) >= BATCH_ROWS or evidence >= _BATCH_EVIDENCE:
-                    yield Batch(rows, bad, fraction)
+                    yield RowsRead(rows, bad, fraction)
                     rows, bad, evidence = [], [], 0
-        yield Batch(rows, bad, 1)
+        yield RowsRead(rows, bad, 1)
 
     def _option(self, field: str, given: datetime | str) -> int:
         flag = f"--{field.replace('_', '-')}"
@@ -132,7 +132,7 @@ class EventFile:
         except ValueError as error:
             raise Misuse(f"{flag} {str(given)[:60]!r} {error}") from None
 
-    def _pages(self, *, count: bool = False) -> Generator[tuple[Page, float], None, None]:
+    def _pages(self, *, count: bool = False) -> Generator[tuple[TablePage, float], None, None]:
         try:
             with self._source.reading() as raw:
                 for page in formats.pages(raw, self._wanted, self.options.encoding):
@@ -148,8 +148,8 @@ class EventFile:
                 yield from page.cells.get(field, ())
 
     def _rows(
-        self, page: Page, misfit: Misfit, seen: sqlite3.Connection
-    ) -> tuple[list[Row], list[BadRow]]:
+        self, page: TablePage, misfit: Misfit, seen: sqlite3.Connection
+    ) -> tuple[list[EventRow], list[BadRow]]:
         if "shard" not in page.cells:  # then it is a leaderboard's own column, such as 1st, 2nd
             page.cells.pop("position", None)
         count = len(page.lines)
@@ -158,7 +158,7 @@ class EventFile:
         if self._id_parts:
             page.cells["event_id"] = self._joined_ids(page, faults)
         values: dict[str, Sequence[Any]] = {}
-        for field in Row._fields:
+        for field in EventRow._fields:
             if field in self._wanted.needed or (field in page.cells and field not in self._fixed):
                 cells = page.cells.get(field) or [""] * count
                 values[field] = _clean(field, cells) or self._each(field, cells, faults)
@@ -186,7 +186,7 @@ class EventFile:
         bad = [BadRow(page.lines[index], message) for index, message in faults.items()]
         return [row for i, row in enumerate(rows) if i not in faults], sorted(page.bad + bad)
 
-    def _check_replaced(self, page: Page) -> None:
+    def _check_replaced(self, page: TablePage) -> None:
         """An option never takes the place of the file's own times without a word."""
         if (
             self.options.received_at is not None
@@ -200,12 +200,12 @@ class EventFile:
         if "occurred_at" in self._fixed and any(page.cells.get("occurred_at", ())):
             self.times_replaced = True
 
-    def _joined_ids(self, page: Page, faults: dict[int, str]) -> list[str]:
+    def _joined_ids(self, page: TablePage, faults: dict[int, str]) -> list[str]:
         blank = [""] * len(page.lines)
         parts = [self._each("event_id", page.cells.get(it, blank), faults) for it in self._id_parts]
         return [":".join(row) if all(row) else "" for row in zip(*parts, strict=True)]
 
-    def _written_times(self, page: Page, read: Sequence[int]) -> Sequence[int | str]:
+    def _written_times(self, page: TablePage, read: Sequence[int]) -> Sequence[int | str]:
         """The rows' own times, as neither `zone` nor `occurred_at` can change them."""
         if "occurred_at" not in self._fixed and self._zone in (None, UTC):
             return read
@@ -256,23 +256,23 @@ class EventFile:
         return event.evidence_text(evidence)
 
 
-def _wanted(options: FileOptions, fixed: Mapping[str, int], rows: Filter) -> Wanted:
+def _wanted(options: FileOptions, fixed: Mapping[str, int], rows: RowFilter) -> Wanted:
     """The columns to read. An empty name says that the file has none for a field."""
     named = dict(options.columns or {})
     for field, name in named.items():
-        if field not in Row._fields:
+        if field not in EventRow._fields:
             raise Misuse(
-                f"--column takes FIELD=NAME, and {field!r} is none of {', '.join(Row._fields)}"
+                f"--column takes FIELD=NAME, and {field!r} is none of {', '.join(EventRow._fields)}"
             )
         if not name and field in {"account", "score", "occurred_at"} - fixed.keys():
             raise Misuse(f"every event has its {field}; give --column {field}=NAME")
     # The file's own `occurred_at` is read even if an option replaces it: it tells rows apart.
-    columns = {field: name for field in Row._fields if (name := named.get(field, field))}
+    columns = {field: name for field in EventRow._fields if (name := named.get(field, field))}
     if len(parts := list(filter(None, columns.get("event_id", "").split("+")))) > 1:
         del columns["event_id"]
         columns |= {f"event_id {place}": name for place, name in enumerate(parts)}
     columns |= rows.columns
-    optional = {*Row._fields} - {"account", "score", "occurred_at", *named} | fixed.keys()
+    optional = {*EventRow._fields} - {"account", "score", "occurred_at", *named} | fixed.keys()
     return Wanted(columns, [field for field in columns if field not in optional], options.table)
 
 
@@ -302,7 +302,9 @@ def _clean(field: str, cells: Sequence[str]) -> list[Any] | None:
     return None
 
 
-def _identify(rows: list[Row], times: Mapping[int, int | str], seen: sqlite3.Connection) -> None:
+def _identify(
+    rows: list[EventRow], times: Mapping[int, int | str], seen: sqlite3.Connection
+) -> None:
     """Give each row in `times` an ID from its own values, and its ordinal among equal rows."""
     contents = {
         index: hashlib.blake2b(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from duly.seasons.context import Opened, locking
 from duly.seasons.events import SQL, ingest, tally
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.events.storing import Receipt, storing
 from duly.seasons.ranking.scoring import Tally, fold, ranking, sort_key
 from duly.seasons.ranking.standings import Standing
@@ -24,7 +24,7 @@ class Rehearsal:
 
     def __init__(self, opened: Opened, ruled: tally.Rulings, scores: dict[str, Tally]) -> None:
         self._opened, self._ruled, self._scores = opened, ruled, scores
-        self._last: list[Row] = []
+        self._last: list[EventRow] = []
 
     @classmethod
     async def begin(cls, opened: Opened) -> "Rehearsal":
@@ -37,7 +37,7 @@ class Rehearsal:
             await tally.tally(store, season.id, opened.rules, ruled, season.last_number),
         )
 
-    async def store(self, rows: Sequence[Row]) -> Receipt:
+    async def store(self, rows: Sequence[EventRow]) -> Receipt:
         """Say what would become of a batch."""
         try:
             await self._opened.store.transact(
@@ -63,7 +63,7 @@ class Rehearsal:
         lines = ranking(rules, heapq.nsmallest(TOP, scores))
         return [Standing(rank=it.rank, account=it.account, score=it.score) for it in lines]
 
-    def _trying(self, rows: Sequence[Row], objections: Mapping[int, str]) -> Script[None]:
+    def _trying(self, rows: Sequence[EventRow], objections: Mapping[int, str]) -> Script[None]:
         if self._last:  # the batch before may have ended on the ID that this one begins with
             yield from storing(self._opened, self._last, {})
         season = yield from locking(self._opened.season)

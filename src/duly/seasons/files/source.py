@@ -21,7 +21,7 @@ _BLOCK = 1024 * 1024
 _GZIP = b"\x1f\x8b"
 
 
-class Source:
+class SourceFile:
     """An open file, with its size and its SHA-256."""
 
     def __init__(self, descriptor: int) -> None:
@@ -43,7 +43,7 @@ class Source:
 
 
 @contextmanager
-def open_source(path: str) -> Iterator[Source]:
+def open_source(path: str) -> Iterator[SourceFile]:
     """Open a file, whatever its name says of its contents. The path `-` is standard input."""
     with ExitStack() as stack:
         try:
@@ -52,7 +52,7 @@ def open_source(path: str) -> Iterator[Source]:
                 raw = _copy(raw, stack)
             if os.pread(raw.fileno(), len(_GZIP), 0) == _GZIP:
                 raw = _copy(gzip.GzipFile(fileobj=raw, mode="rb"), stack)
-            source = Source(raw.fileno())
+            source = SourceFile(raw.fileno())
         except (FileNotFoundError, IsADirectoryError):
             raise Misuse(
                 f"there is no file {path!r}; give a file, or - for standard input"

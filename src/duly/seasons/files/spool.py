@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from duly.seasons.events.event import Row
+from duly.seasons.events.event import EventRow
 from duly.seasons.events.ingest import MAX_EVIDENCE, MAX_ROWS
 
 # About two chunks for each sorted run are in memory at once.
 _CHUNK_ROWS = 128
 _CHUNK_EVIDENCE = 32 * 1024
 _BY_ID, _EVIDENCE = attrgetter("event_id"), attrgetter("evidence")
-_decode = msgspec.msgpack.Decoder(list[Row]).decode
+_decode = msgspec.msgpack.Decoder(list[EventRow]).decode
 
 
 class _Chunk(NamedTuple):
@@ -30,7 +30,7 @@ class _Chunk(NamedTuple):
     offset: int
     size: int
 
-    def preceded_by(self, rows: list[Row], run: int) -> int:
+    def preceded_by(self, rows: list[EventRow], run: int) -> int:
         """How many of a run's rows come before this chunk."""
         return (bisect_right if run <= self.run else bisect_left)(rows, self.first_id, key=_BY_ID)
 
@@ -43,7 +43,7 @@ class Spool:
         self._runs = 0
         self._chunks: list[_Chunk] = []
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[EventRow]) -> None:
         """Write rows as one sorted run."""
         run = sorted(rows, key=_BY_ID)
         evidence = sum(map(len, filter(None, map(_EVIDENCE, run))))
@@ -54,7 +54,7 @@ class Spool:
             self._chunks.append(_Chunk(run[at].event_id, self._runs, offset, size))
         self._runs += 1
 
-    def batches(self) -> Generator[list[Row], None, None]:
+    def batches(self) -> Generator[list[EventRow], None, None]:
         """Yield every row, in batches that each fit one transaction."""
         self._file.flush()
         batch, evidence = [], 0
@@ -72,18 +72,18 @@ class Spool:
         """Remove the file."""
         self._file.close()
 
-    def _merged(self) -> Iterator[list[Row]]:
+    def _merged(self) -> Iterator[list[EventRow]]:
         """Read chunks in the order of their first IDs, and give out what no later one precedes.
 
         One `sort` then merges thousands of rows, at a third of the cost of `heapq.merge`.
         """
         chunks, step = sorted(self._chunks), self._runs or 1
-        heads: list[list[Row]] = [[] for _ in range(self._runs)]
+        heads: list[list[EventRow]] = [[] for _ in range(self._runs)]
         for at in range(0, len(chunks), step):
             for chunk in chunks[at : at + step]:
                 heads[chunk.run] += _decode(os.pread(self._file.fileno(), chunk.size, chunk.offset))
             unread = chunks[at + step] if at + step < len(chunks) else None
-            rows: list[Row] = []
+            rows: list[EventRow] = []
             for run, head in enumerate(heads):
                 cut = unread.preceded_by(head, run) if unread else len(head)
                 rows += head[:cut]

@@ -26,7 +26,7 @@ class BadRow(NamedTuple):
     message: str
 
 
-class Page(NamedTuple):
+class TablePage(NamedTuple):
     """Some rows: the line of each, their cells by field, and the rows that had no cells to give."""
 
     lines: Sequence[int]
@@ -107,7 +107,7 @@ def _remedy(field: str, column: str, names: list[str]) -> str:
 
 def page_maker(
     line: int, header: list[str], wanted: Wanted, unit: str
-) -> Callable[[Sequence[int], list[list[str]]], Page]:
+) -> Callable[[Sequence[int], list[list[str]]], TablePage]:
     """Return what makes a page of some numbered rows below a header."""
     names, columns = list(map(plain, header)), wanted.columns
     places = {field: names.index(plain(c)) for field, c in columns.items() if plain(c) in names}
@@ -116,17 +116,19 @@ def page_maker(
             raise unreadable(f"{unit} {line} has the column {columns[field]!r} twice; rename one")
     width = max(place for place, name in enumerate(names, 1) if name)
 
-    def make(numbers: Sequence[int], rows: list[list[str]]) -> Page:
+    def make(numbers: Sequence[int], rows: list[list[str]]) -> TablePage:
         bad: list[BadRow] = []
         if set(map(len, rows)) != {width} or header in rows or not all(map(any, rows)):
             numbers, rows = _squared(numbers, rows, header, width, bad)
         cells = list(zip(*rows, strict=True)) or [()] * width
-        return Page(numbers, {field: cells[place] for field, place in places.items()}, bad, unit)
+        return TablePage(
+            numbers, {field: cells[place] for field, place in places.items()}, bad, unit
+        )
 
     return make
 
 
-def csv_pages(lines: Iterator[str], wanted: Wanted) -> Iterator[Page]:
+def csv_pages(lines: Iterator[str], wanted: Wanted) -> Iterator[TablePage]:
     """Read CSV. The header, which may be below a title, also tells the delimiter."""
     head = list(islice(lines, MAX_TITLE_LINES))
     declared = _SEPARATOR_LINE.fullmatch(head[0])

@@ -12,7 +12,7 @@ from duly.model.errors import DulyError, Misuse, install_line
 from duly.seasons.files.tables import (
     MAX_TITLE_LINES,
     PAGE_ROWS,
-    Page,
+    TablePage,
     Wanted,
     find_header,
     float_cell,
@@ -29,7 +29,7 @@ MAX_ROWS = 1_048_576  # a sheet's own limit
 _EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
 
 
-def pages(raw: IO[bytes], wanted: Wanted) -> Iterator[Page]:
+def pages(raw: IO[bytes], wanted: Wanted) -> Iterator[TablePage]:
     """Read the sheet that is named, or else the only one with the needed columns."""
     with _damage_refused(), closing(_workbook(raw)) as book:
         sheet = _choose(book, wanted)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from duly.model.ids import new_id
 from duly.model.time import to_datetime
 from duly.seasons.approvals import SQL as APPROVALS_SQL
-from duly.seasons.approvals.policy import Move
+from duly.seasons.approvals.policy import Earning
 from duly.seasons.context import Opened, Season, SeasonRefused, locking
 from duly.seasons.events import shards, tally
 from duly.seasons.ranking import SQL, stored_standings
@@ -87,7 +87,7 @@ class Assessment(NamedTuple):
     missing: list[str]
     concerns: list[str]
     makers: list[str]
-    unforced: list[Move]
+    unforced: list[Earning]
 
 
 async def current(opened: Opened) -> Cutoff | None:

@@ -108,7 +108,7 @@ def _not_ready(name: str, missing: list[str], remedy: str) -> NotReady:
     return NotReady(message, tuple(missing))
 
 
-class Sealer:
+class SealingChore:
     """The chore. It seals each season that is ready, and now and then says why another is not."""
 
     def __init__(self, context: SeasonsContext) -> None:

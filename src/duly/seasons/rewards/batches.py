@@ -12,7 +12,7 @@ from duly.seasons.context import Opened, locking
 from duly.seasons.providers import transfers
 from duly.seasons.ranking.cutoffs import Cutoff, Superseded
 from duly.seasons.rewards import SQL
-from duly.seasons.rewards.changes import NOTHING, PayoutInputs, Position, Split, Step, decide
+from duly.seasons.rewards.changes import NOTHING, PayoutInputs, Position, RewardStep, Split, decide
 from duly.seasons.rewards.money import Adjustment, Entitlement, entitlement_id
 from duly.seasons.rewards.wallets import Ledger
 from duly.store.sql.script import Rows, Script, Statement
@@ -30,10 +30,10 @@ _UNTOUCHED = Position()
 _NONE: Mapping[str, Position] = {}
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     """The steps of a batch, and what they were decided on. `arrears` are by account, reward and season."""
 
-    steps: list[Step]
+    steps: list[RewardStep]
     positions: Mapping[str, Mapping[str, Position]]
     arrears: dict[tuple[str, str], dict[str, int]]
     ledger: Ledger
@@ -47,7 +47,7 @@ def flagged_in(rulings: Rows) -> set[str]:
 
 def planning(
     inputs: PayoutInputs, season_id: int, accounts: list[str], *, lock: bool
-) -> Script[Plan]:
+) -> Script[BatchPlan]:
     """Decide on these accounts. Flags are those of now, so that one raised after the seal holds."""
     positions = yield from _reading_history(inputs, accounts)
     arrears: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
@@ -62,13 +62,13 @@ def planning(
         if reward in positions.get(account, _NONE):
             positions[account][reward].balance = balance
     flags = flagged_in((yield Statement(SQL["flags"], (season_id, accounts))))
-    steps: list[Step] = []
+    steps: list[RewardStep] = []
     for account in accounts:
         earned, known = inputs.earned.get(account, NOTHING), positions.get(account, _NONE)
         flagged = account in flags
         for reward in sorted({*earned, *known}) if known else earned:
             steps += decide(inputs, account, reward, known.get(reward, _UNTOUCHED), flagged)
-    return Plan(steps, positions, arrears, ledger)
+    return BatchPlan(steps, positions, arrears, ledger)
 
 
 def _reading_history(
@@ -115,7 +115,7 @@ class BatchWriter:
         yield Statement(SQL["lock payouts"])
         return season.now
 
-    def writing(self, accounts: list[str]) -> Script[list[Step]]:
+    def writing(self, accounts: list[str]) -> Script[list[RewardStep]]:
         """Decide under the lock and write, so that a repeat or a rival finds nothing left to do."""
         now = yield from self.locking()
         plan = yield from planning(self.inputs, self.opened.season.id, accounts, lock=True)
@@ -132,7 +132,7 @@ class BatchWriter:
                 yield Statement(SQL["wait for transfers"], (self.inputs.season, waiting))
         return plan.steps
 
-    def _entitling(self, steps: list[Step], now: int) -> Script[None]:
+    def _entitling(self, steps: list[RewardStep], now: int) -> Script[None]:
         season = self.inputs.season
         rows = [
             (s.account, s.reward, season, s.since, s.after, s.split.taken, now)
@@ -166,7 +166,7 @@ class BatchWriter:
             # On SQLite this runs in the store's thread, which does not see the request's trace.
             yield from store.admitting([each._replace(trace=trace) for each in made])
 
-    def _adjusting(self, steps: list[Step], plan: Plan, now: int) -> Script[None]:
+    def _adjusting(self, steps: list[RewardStep], plan: BatchPlan, now: int) -> Script[None]:
         store, number = self.opened.store, self.inputs.cutoff
         made = [(self._adjustment(s, plan, now), s) for s in steps if s.kind == "adjustment"]
         rows = [
@@ -180,7 +180,7 @@ class BatchWriter:
         yield from store.inserting("duly.season_adjustments", _ADJUSTMENTS, rows)
         yield from self._telling(self.opened.context.on_adjustment, (a for a, _ in made))
 
-    def _adjustment(self, step: Step, plan: Plan, now: int) -> Adjustment:
+    def _adjustment(self, step: RewardStep, plan: BatchPlan, now: int) -> Adjustment:
         season, cutoff = self.inputs.season, self.history[-1]
         position = plan.positions.get(step.account, {}).get(step.reward)
         return Adjustment(
@@ -200,7 +200,7 @@ class BatchWriter:
             **step.split._asdict(),
         )
 
-    def _proposing(self, steps: list[Step]) -> Script[None]:
+    def _proposing(self, steps: list[RewardStep]) -> Script[None]:
         season, number, actor = self.inputs.season, self.inputs.cutoff, self.history[-1].actor
         rows = [
             (s.account, s.reward, season, number, s.id(season, number), s.at_stake, actor)
@@ -211,7 +211,7 @@ class BatchWriter:
             "duly.season_proposals", _PROPOSALS, rows, "ON CONFLICT DO NOTHING"
         )
 
-    def _carrying_over(self, steps: list[Step], plan: Plan) -> Script[None]:
+    def _carrying_over(self, steps: list[RewardStep], plan: BatchPlan) -> Script[None]:
         """Add what is put off to this season's arrears, and strike what is taken from the others'."""
         own, changed = self.inputs.season, {}
         for step in steps:
@@ -230,7 +230,7 @@ class BatchWriter:
             "ON CONFLICT (account, reward, season) DO UPDATE SET amount = excluded.amount",
         )
 
-    def _posting(self, steps: list[Step], ledger: Ledger, now: int) -> Script[None]:
+    def _posting(self, steps: list[RewardStep], ledger: Ledger, now: int) -> Script[None]:
         season, number = self.inputs.season, self.inputs.cutoff
         book = f"season:{season}"
         for account, reward, kind, _, _, _, _, split, _, _, _ in steps:
@@ -240,7 +240,7 @@ class BatchWriter:
                 ledger.post(account, reward, -taken, "put_off", ("taken", season, number, now))
         return ledger.writing(self.opened.store)
 
-    def _transferring(self, steps: list[Step]) -> Script[None]:
+    def _transferring(self, steps: list[RewardStep]) -> Script[None]:
         season, number = self.inputs.season, self.inputs.cutoff
         sent = "pending", self.opened.caller.id
         rows = [

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from duly.seasons.approvals.policy import NOTHING as NOTHING
-from duly.seasons.approvals.policy import Agreed, Move, why_a_second_person
+from duly.seasons.approvals.policy import Agreed, Earning, why_a_second_person
 from duly.seasons.approvals.policy import Earnings as Earnings
 from duly.seasons.rewards.money import Change, Destination, Outcome, adjustment_id, entitlement_id
 from duly.seasons.rules import Recovery
@@ -107,7 +107,7 @@ class Position:
     approved_by: str | None = None
 
 
-class Step(NamedTuple):
+class RewardStep(NamedTuple):
     """An entitlement or an adjustment. `since` is the cutoff that gave `before`, or the entitlement.
 
     `reopened` is an earlier write-off that it recovers, and `waived` the position's from then on.
@@ -154,7 +154,7 @@ class Step(NamedTuple):
 
 def decide(
     inputs: PayoutInputs, account: str, reward: str, at: Position, flagged: bool
-) -> list[Step]:
+) -> list[RewardStep]:
     """Return nothing if the reward is right, and otherwise what changes it or why that waits."""
     earned = inputs.earned.get(account, NOTHING).get(reward, 0)
     if earned == at.due and not _reopened(inputs, account, at):
@@ -162,14 +162,14 @@ def decide(
     if at.in_transit or (flagged and earned > at.due):
         outcome: Outcome = "in_transit" if at.in_transit else "withheld"
         kind: Literal["entitlement", "adjustment"] = "adjustment" if at.cutoff else "entitlement"
-        return [Step(account, reward, kind, at.due, earned, outcome)]
+        return [RewardStep(account, reward, kind, at.due, earned, outcome)]
     if at.cutoff:
         return [_adjust(inputs, account, reward, at, earned)]
     # Whatever a correction adds to the first payout is an adjustment, and so may need approval.
     first = min(earned, inputs.earned_first.get(account, NOTHING).get(reward, 0))
     since = inputs.cutoff if first == earned else inputs.first_paid
     split = gain(first, 0, 0, at.arrears)
-    entitlement = Step(account, reward, "entitlement", 0, first, "applied", since, split)
+    entitlement = RewardStep(account, reward, "entitlement", 0, first, "applied", since, split)
     if first == earned:
         return [entitlement]
     at = Position(first, since, arrears=at.arrears - split.taken, approved_by=at.approved_by)
@@ -177,7 +177,9 @@ def decide(
     return [entitlement, adjustment] if first or adjustment.outcome == "applied" else [adjustment]
 
 
-def _adjust(inputs: PayoutInputs, account: str, reward: str, at: Position, earned: int) -> Step:
+def _adjust(
+    inputs: PayoutInputs, account: str, reward: str, at: Position, earned: int
+) -> RewardStep:
     was_right = inputs.earned_before.get(account, NOTHING).get(reward, 0) == at.due
     since = inputs.cutoff - 1 if was_right else at.cutoff
     reopened = _reopened(inputs, account, at)
@@ -185,11 +187,11 @@ def _adjust(inputs: PayoutInputs, account: str, reward: str, at: Position, earne
     at_fault = account in inputs.confirmed or account in inputs.voided_since.get(since, ())
     if earned < held:
         policy = inputs.recovery if at_fault else inputs.recovery_others
-    step = Step(
+    step = RewardStep(
         account, reward, "adjustment", at.due, earned, "applied", since, _UNMOVED, policy, reopened
     )
     size = abs(step.at_stake)
-    move = Move(account, reward, earned, size)
+    move = Earning(account, reward, earned, size)
     if (
         inputs.agreed.thresholds
         and not at.approved_by

@@ -15,7 +15,7 @@ from duly.seasons.ranking.cutoffs import Cutoff, Superseded
 from duly.seasons.ranking.draft_cutoff import DraftCutoff
 from duly.seasons.rewards import SQL
 from duly.seasons.rewards.batches import BatchWriter, planning
-from duly.seasons.rewards.changes import NOTHING, Earnings, PayoutInputs, Step
+from duly.seasons.rewards.changes import NOTHING, Earnings, PayoutInputs, RewardStep
 from duly.seasons.rewards.completion import Remaining
 from duly.seasons.rewards.earnings import check_destination, earnings, first_payout, payout_inputs
 from duly.seasons.rewards.money import Change, HeldEvents, Payout
@@ -35,12 +35,12 @@ class PayoutTotals:
 
     def __init__(self, limit: int) -> None:
         self._limit = whole(limit, "limit", 0, MAX_LISTED)
-        self._largest: list[Step] = []
+        self._largest: list[RewardStep] = []
         self._outcomes: Counter[str] = Counter()
         self._gained: Counter[str] = Counter()
         self._lost: Counter[str] = Counter()
 
-    def add(self, steps: Sequence[Step]) -> None:
+    def add(self, steps: Sequence[RewardStep]) -> None:
         """Take in a batch."""
         steps = [step for step in steps if step.at_stake]
         alike = Counter((step.outcome, step.reward, step.at_stake) for step in steps)
@@ -73,7 +73,7 @@ class PayoutTotals:
             more=outcomes.total() - len(changes),
         )
 
-    def _listed(self) -> list[Step]:
+    def _listed(self) -> list[RewardStep]:
         return heapq.nlargest(self._limit, self._largest, key=lambda s: abs(s.at_stake))
 
 
@@ -161,7 +161,7 @@ async def _rehearse(
 
 async def rehearsing(
     opened: Opened, inputs: PayoutInputs, accounts: list[str] | None = None
-) -> AsyncIterator[list[Step]]:
+) -> AsyncIterator[list[RewardStep]]:
     """The steps that a payout would take for these accounts or for all, a batch at a time."""
     for batch in await _batches(opened, inputs) if accounts is None else [accounts]:
         script = planning(inputs, opened.season.id, batch, lock=False)
@@ -239,7 +239,7 @@ async def batch_writer(
     return BatchWriter(opened, history, inputs)
 
 
-async def write_batch(writer: BatchWriter, script: Script[list[Step]]) -> list[Step]:
+async def write_batch(writer: BatchWriter, script: Script[list[RewardStep]]) -> list[RewardStep]:
     """Commit a batch, and wake the workers if it may have deferred something."""
     opened = writer.opened
     steps = await opened.store.transact(script)
@@ -285,12 +285,12 @@ async def _batches(opened: Opened, inputs: PayoutInputs) -> Iterator[list[str]]:
     return (accounts[at : at + size] for at in range(0, len(accounts), size))
 
 
-def _compare(old: Earnings, new: Earnings) -> Iterator[Step]:
+def _compare(old: Earnings, new: Earnings) -> Iterator[RewardStep]:
     for account in sorted({*old, *new}):
         before, after = old.get(account, NOTHING), new.get(account, NOTHING)
         for reward in sorted({*before, *after}) if before != after else ():
             amounts = before.get(reward, 0), after.get(reward, 0)
-            yield Step(account, reward, "entitlement", *amounts, "unpaid")
+            yield RewardStep(account, reward, "entitlement", *amounts, "unpaid")
 
 
 async def held_events(opened: Opened, cutoff: Cutoff) -> HeldEvents | None:

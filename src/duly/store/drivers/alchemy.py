@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from duly.model.errors import Misuse
 from duly.store.drivers.dbapi import CursorLink, sqlite_autocommits
-from duly.store.drivers.link import ALREADY_BEGUN, Call
+from duly.store.drivers.link import ALREADY_BEGUN, BlockingRunner
 from duly.store.sql.script import Script
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _outermost: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 class AlchemyLink(CursorLink):
     """A SQLAlchemy `Session` or `Connection`."""
 
-    def __init__(self, owner: Any, call: Call) -> None:
+    def __init__(self, owner: Any, call: BlockingRunner) -> None:
         self._owner = owner
         self._is_session = hasattr(owner, "flush")
         super().__init__(owner, self._connection().dialect.name, call)

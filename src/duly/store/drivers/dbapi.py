@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from duly.model.errors import Misuse
-from duly.store.drivers.link import Call, Link
+from duly.store.drivers.link import BlockingRunner, Link
 from duly.store.sql.script import Rows, Script, Statement, drive
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ def _named(sql: str) -> str:
 class CursorLink(Link):
     """A plain connection, and the base for those that an ORM holds. Made within `call`."""
 
-    def __init__(self, owner: Any, dialect: str, call: Call) -> None:
+    def __init__(self, owner: Any, dialect: str, call: BlockingRunner) -> None:
         self.dialect = dialect
         self.identity = self._owner = owner
         self._call = call

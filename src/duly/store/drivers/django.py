@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from duly.model.errors import Misuse
 from duly.store.drivers.dbapi import CursorLink
-from duly.store.drivers.link import ALREADY_BEGUN, Call
+from duly.store.drivers.link import ALREADY_BEGUN, BlockingRunner
 from duly.store.sql.script import Script
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b", re.IGNORECASE)
 class DjangoLink(CursorLink):
     """One of `django.db.connections`. A handler's transaction is an outermost `atomic` block."""
 
-    def __init__(self, owner: Any, call: Call) -> None:
+    def __init__(self, owner: Any, call: BlockingRunner) -> None:
         from django.core.exceptions import SynchronousOnlyOperation  # type: ignore[import-untyped,unused-ignore]
 
         try:

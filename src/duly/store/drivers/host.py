@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 from duly.model.errors import DulyError, Misuse
 from duly.store.audit_log import AuditEntry
-from duly.store.drivers.link import Call, Link
-from duly.store.inbox import Sent, StoredSignal
+from duly.store.drivers.link import BlockingRunner, Link
+from duly.store.inbox import SignalFate, StoredSignal
 from duly.store.port import Admission, Refusal, ScheduleChange, Settlement, Store, Stored
 from duly.store.schedules import ScheduleRow
 from duly.store.sql.base import SqlStore
@@ -55,7 +55,7 @@ class Host(ABC):
         """Settle another operation than the handler's own, if its fence stands."""
         return (await self._join(link, self._store.settling([settlement])))[0]
 
-    async def send(self, link: Link, signals: Sequence[StoredSignal]) -> list[Sent]:
+    async def send(self, link: Link, signals: Sequence[StoredSignal]) -> list[SignalFate]:
         """Store signals in the link's transaction."""
         return await self._join(link, self._store.sending(signals))
 
@@ -157,7 +157,7 @@ class Host(ABC):
         return contextlib.nullcontext()
 
     @abstractmethod
-    def lend(self, call: Call | None) -> AbstractAsyncContextManager[Any]:
+    def lend(self, call: BlockingRunner | None) -> AbstractAsyncContextManager[Any]:
         """A connection for a handler that brings none. With `call`, a blocking one.
 
         If the block ends with an exception, the connection is never lent again.

@@ -15,7 +15,7 @@ ALREADY_BEGUN = (
 )
 
 
-class Call(Protocol):
+class BlockingRunner(Protocol):
     """Runs a blocking function on the thread, or in the greenlet, that a connection belongs to."""
 
     def __call__(self, function: Callable[[], T], /) -> Awaitable[T]: ...

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from duly.model.errors import DulyError, Misuse, StoreUnavailable
 from duly.store.drivers.host import Host
-from duly.store.drivers.link import Call, Link
+from duly.store.drivers.link import BlockingRunner, Link
 from duly.store.encrypted import identity_of
 from duly.store.postgres.errors import explain, sqlstate
 from duly.store.postgres.hosts import CALL_SECONDS, DRIVER_ERRORS
@@ -45,7 +45,7 @@ class PostgresHost(Host):
         self._room = asyncio.Semaphore(HANDLER_CONNECTIONS)
         self._closed = False
 
-    def lend(self, call: Call | None) -> AbstractAsyncContextManager[Any]:
+    def lend(self, call: BlockingRunner | None) -> AbstractAsyncContextManager[Any]:
         return self._lend_asyncpg() if call is None else self._lend_psycopg(call)
 
     @contextlib.asynccontextmanager
@@ -77,7 +77,7 @@ class PostgresHost(Host):
             yield connection
 
     @contextlib.asynccontextmanager
-    async def _lend_psycopg(self, call: Call) -> AsyncIterator[Any]:
+    async def _lend_psycopg(self, call: BlockingRunner) -> AsyncIterator[Any]:
         async with self._room:
             hosts = self._postgres.hosts
             kept, host = self._idle.take(), hosts.primary

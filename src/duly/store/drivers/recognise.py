@@ -9,13 +9,13 @@ from duly.store.drivers.asynchronous import AsyncpgLink, AsyncPsycopgLink
 from duly.store.drivers.dbapi import CursorLink
 from duly.store.drivers.django import DjangoLink
 from duly.store.drivers.host import Host
-from duly.store.drivers.link import Call, Link
+from duly.store.drivers.link import BlockingRunner, Link
 from duly.store.sql.base import SqlStore
 
 T = TypeVar("T")
 
 # `duly.django` replaces this, since under test its store may be apart from the database.
-django_link: Callable[[Any, Call], Link] = DjangoLink
+django_link: Callable[[Any, BlockingRunner], Link] = DjangoLink
 
 
 def host_for(store: SqlStore, lease: float) -> Host:
@@ -30,10 +30,10 @@ def host_for(store: SqlStore, lease: float) -> Host:
     return PostgresHost(opened, lease)
 
 
-async def link_to(given: Any, call: Call | None) -> Link:
+async def link_to(given: Any, call: BlockingRunner | None) -> Link:
     """`call` reaches the thread that waits in a `_sync` method, and is `None` for async code."""
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(given).__mro__}
-    here: Call = call or _at_once
+    here: BlockingRunner = call or _at_once
     if kinds & {"sqlalchemy.scoped_session", "sqlalchemy.async_scoped_session"}:
         return await link_to(await here(given), call)
     if kinds & {"sqlalchemy.Session", "sqlalchemy.Connection"}:

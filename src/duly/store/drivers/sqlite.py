@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 
 from duly.model.errors import DulyError, StoreUnavailable
 from duly.store.drivers.host import Host
-from duly.store.drivers.link import Call, Link
+from duly.store.drivers.link import BlockingRunner, Link
 from duly.store.sql.script import Script, Statement, fetch
 from duly.store.sqlite.connection import BUSY_SECONDS, LONGEST_WAIT, connect, explain
 from duly.store.sqlite.store import SqliteStore
@@ -44,7 +44,7 @@ class SqliteHost(Host):
             yield
 
     @contextlib.asynccontextmanager
-    async def lend(self, call: Call | None) -> AsyncIterator[sqlite3.Connection]:
+    async def lend(self, call: BlockingRunner | None) -> AsyncIterator[sqlite3.Connection]:
         connection, locks = connect(self._path, create=False)
         with contextlib.closing(connection), contextlib.ExitStack() as before_closing:
             if locks:

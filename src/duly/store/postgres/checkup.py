@@ -7,7 +7,7 @@ from importlib.metadata import version
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from duly.model.time import SECOND
-from duly.store.checkup import Checkup, Link, Result, headroom, ok, problem, warning
+from duly.store.checkup import CheckResult, Checkup, ServerPath, headroom, ok, problem, warning
 from duly.store.postgres.store import PostgresStore
 from duly.store.sql.script import load
 
@@ -29,13 +29,13 @@ async def checkup(store: PostgresStore) -> Checkup:
     return Checkup(software, _link(store, encrypted), None, checks)
 
 
-def _link(store: PostgresStore, encrypted: bool) -> Link:
+def _link(store: PostgresStore, encrypted: bool) -> ServerPath:
     """`encrypted` is the server's word, which behind a pooler is about the pooler's link."""
     url = urlsplit(store.address.dsn)
     mode = dict(parse_qsl(url.query)).get("sslmode", "")
     places = url.netloc.rpartition("@")[2] or os.environ.get("PGHOST", "")
     hosts = (unquote(re.sub(r":\d+$", "", place)).strip("[]") for place in places.split(","))
-    return Link(
+    return ServerPath(
         tuple(host or "localhost" for host in hosts),
         mode.startswith(("require", "verify")) or (encrypted and not store.pooled),
         mode.startswith("verify"),
@@ -43,7 +43,7 @@ def _link(store: PostgresStore, encrypted: bool) -> Link:
     )
 
 
-async def _durability(store: PostgresStore) -> Result:
+async def _durability(store: PostgresStore) -> CheckResult:
     if off := [name for (name,) in await store.select(_SQL["off"], ["fsync", "full_page_writes"])]:
         return problem(
             f"{off[0]} is off, so a failure of the machine can corrupt the database",
@@ -53,7 +53,7 @@ async def _durability(store: PostgresStore) -> Result:
     return ok("every commit is synced")
 
 
-async def _replication(store: PostgresStore) -> Result:
+async def _replication(store: PostgresStore) -> CheckResult:
     [(standby, named, local, connected, confirming)] = await store.select(_SQL["replication"])
     if standby:
         return problem("this server is a standby", "point the URL at the primary")
@@ -75,7 +75,7 @@ async def _replication(store: PostgresStore) -> Result:
     )
 
 
-async def _rights(store: PostgresStore) -> Result:
+async def _rights(store: PostgresStore) -> CheckResult:
     if missing := await store.select(_SQL["missing rights"], store.schema):
         grants = (
             f"GRANT {rights} ON ALL {kind} IN SCHEMA {schema} TO {role}"
@@ -85,12 +85,12 @@ async def _rights(store: PostgresStore) -> Result:
     return ok("the role has all that Duly needs")
 
 
-async def _connections(store: PostgresStore) -> Result:
+async def _connections(store: PostgresStore) -> CheckResult:
     [row] = await store.select(_SQL["connections"])
     return headroom(*row)
 
 
-async def _transactions(store: PostgresStore) -> Result:
+async def _transactions(store: PostgresStore) -> CheckResult:
     now, transactions = await store.now(), await store.select(_SQL["oldest transaction"])
     for began, who, ending in transactions:
         if began is not None and now - began > _LONGEST_TRANSACTION:

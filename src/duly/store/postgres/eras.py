@@ -39,7 +39,7 @@ FORGETTING = "UPDATE duly.server SET forgotten = $1 WHERE forgotten < $1"
 _told: set[int] = set()
 
 
-class Survey(NamedTuple):
+class EraSurvey(NamedTuple):
     """The present era's offset, and the last restore or failover, if `cause` names one."""
 
     era: int = 0
@@ -56,7 +56,7 @@ class EraWatch:
     def __init__(self, label: str, translate: Callable[[str], str]) -> None:
         self._label = label
         self._translate = translate
-        self._last = Survey()
+        self._last = EraSurvey()
         self._next_check = 0.0
         self._checked: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._acknowledged: deque[str] = deque(maxlen=REMEMBERED)
@@ -75,7 +75,7 @@ class EraWatch:
         self._next_check = time.monotonic() + CHECK_SECONDS
         with contextlib.suppress(asyncpg.PostgresError):
             for row in await connection.fetch(self._translate("SELECT * FROM duly.survey()")):
-                await self._compare(Survey(*row), connection)
+                await self._compare(EraSurvey(*row), connection)
 
     def resuming(self, position: int) -> None:
         """Warn a reader that has seen records which the store has lost."""
@@ -88,7 +88,7 @@ class EraWatch:
                 *(self._label, _CAUSES[last.cause]),
             )
 
-    async def _compare(self, found: Survey, connection: Connection) -> None:
+    async def _compare(self, found: EraSurvey, connection: Connection) -> None:
         last = self._last
         witnessed = last.era and last.resumed != found.resumed
         if found.cause and (witnessed or found.age < RECENT_SECONDS) and found.resumed not in _told:

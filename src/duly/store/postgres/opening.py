@@ -37,7 +37,7 @@ _UNBOUND = (
 _CLAIM = versioned("duly.claim()").removeprefix("duly.").removesuffix("()")
 
 
-class Found(NamedTuple):
+class SchemaContents(NamedTuple):
     """What a schema holds."""
 
     exists: bool
@@ -72,7 +72,7 @@ async def bring_up_to_date(address: Address, pool: Pool, *, create: bool) -> byt
         raise explain(error, address.label) from None
 
 
-async def _look(address: Address, connection: Connection, create: bool) -> Found:
+async def _look(address: Address, connection: Connection, create: bool) -> SchemaContents:
     async def execute(statement: Statement) -> Rows:
         return [tuple(row) for row in await connection.fetch(address.translate(statement.sql))]
 
@@ -80,7 +80,7 @@ async def _look(address: Address, connection: Connection, create: bool) -> Found
     has_meta, has_functions = contents[0] if contents else (False, False)
     version, oldest, key = await drive_async(reading_meta(has_meta), execute)
     check_format(version, oldest, address.label, create=create)
-    return Found(bool(contents), version, key, version >= FORMAT and has_functions)
+    return SchemaContents(bool(contents), version, key, version >= FORMAT and has_functions)
 
 
 async def _migrate_between_transactions(

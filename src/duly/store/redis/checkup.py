@@ -6,7 +6,7 @@ from typing import Any
 
 from redis import exceptions
 
-from duly.store.checkup import Checkup, Link, Result, headroom, ok, problem, warning
+from duly.store.checkup import CheckResult, Checkup, ServerPath, headroom, ok, problem, warning
 from duly.store.redis.errors import DRIVER_ERRORS, explain
 from duly.store.redis.runner import ScriptRunner
 from duly.store.redis.safety import Facts, read_info
@@ -35,10 +35,10 @@ async def checkup(store: RedisStore) -> Checkup:
     return Checkup(software, _link(runner), room, checks)
 
 
-def _link(runner: ScriptRunner) -> Link:
+def _link(runner: ScriptRunner) -> ServerPath:
     address = runner.address
     hosts = [host for host, _ in address.sentinels.places] if address.sentinels else []
-    return Link(
+    return ServerPath(
         tuple(hosts or [address.options.get("path") or address.options["host"]]),
         address.tls,
         address.options.get("ssl_cert_reqs") != "none",
@@ -56,7 +56,7 @@ async def _ask(runner: ScriptRunner, *command: str | int) -> Any:
         raise explain(error, runner.address.label) from None
 
 
-async def _durability(runner: ScriptRunner, facts: Facts) -> Result:
+async def _durability(runner: ScriptRunner, facts: Facts) -> CheckResult:
     if facts.get("aof_enabled") != "1":
         return problem(
             "there is no append-only file, so a crash loses all since the last snapshot",
@@ -78,7 +78,7 @@ async def _durability(runner: ScriptRunner, facts: Facts) -> Result:
     return warning("the server hides appendfsync", "ask its host whether that is always")
 
 
-async def _replication(runner: ScriptRunner, facts: Facts) -> Result:
+async def _replication(runner: ScriptRunner, facts: Facts) -> CheckResult:
     if facts.get("role") != "master":
         return problem("this server is a replica", "point the URL at the primary")
     if not any("state=online" in text for text in facts.values()):
@@ -94,7 +94,7 @@ async def _replication(runner: ScriptRunner, facts: Facts) -> Result:
     return ok("each write waits for a replica")
 
 
-async def _rights(runner: ScriptRunner) -> Result:
+async def _rights(runner: ScriptRunner) -> CheckResult:
     """Opening the store took scripts, keys and INFO. Nobody listens on this channel."""
     channel = f"{runner.address.prefix}:doctor"
     if await _ask(runner, "PUBLISH", channel, "") is None:
@@ -107,7 +107,7 @@ async def _rights(runner: ScriptRunner) -> Result:
     return ok("the user may run scripts, and publish")
 
 
-async def _connections(facts: Facts) -> Result:
+async def _connections(facts: Facts) -> CheckResult:
     used = int(facts.get("connected_clients", 0))
     if most := int(facts.get("maxclients", 0)):
         return headroom(used, most, "maxclients")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import convert
 
-from duly.store.depths import LANES, SAMPLED, Depth, LaneDepth, Line, depth_of
+from duly.store.depths import LANES, SAMPLED, Depth, LaneDepth, SerialLane, depth_of
 from duly.store.port import share
 from duly.store.redis.heads import Head
 from duly.store.redis.reading import RedisReading
@@ -41,9 +41,9 @@ class RedisDepths(RedisReading):
             depths.append(depth_of(name, waiting, running, capped, asleep, parts))
         return depths
 
-    async def lines(self, lanes: Sequence[str]) -> dict[str, Line]:
+    async def lines(self, lanes: Sequence[str]) -> dict[str, SerialLane]:
         found = await self._runner.run_each("lines", list(lanes))
-        return {lane: Line(*row) for lane, row in zip(lanes, found, strict=True) if row[0]}
+        return {lane: SerialLane(*row) for lane, row in zip(lanes, found, strict=True) if row[0]}
 
     async def _lanes(
         self, name: str, rank: int, now: int, most: int

@@ -9,7 +9,7 @@ from msgspec import convert, msgpack
 from duly.model.journal import Record
 from duly.model.options import Options
 from duly.model.states import Event, State
-from duly.store.failures import MESSAGE_READ, Failure, Kind, kind_of
+from duly.store.failures import MESSAGE_READ, Failure, FailureKind, kind_of
 from duly.store.feed import Fed, seal, unseal
 from duly.store.port import Payloads, Query, Stored
 from duly.store.redis.heads import Entry, Head, record_of
@@ -113,11 +113,11 @@ class RedisReading:
             views[name, Event.COMPLETED] = found.outcome_view or found.outcome
         return [views.get((record.operation.id, record.event)) for record in records]
 
-    async def failure_counts(self) -> dict[Kind, int]:
+    async def failure_counts(self) -> dict[FailureKind, int]:
         flat = await self._runner.run("failure_counts")
         return {kind_of(name): int(n) for name, n in zip(flat[::2], flat[1::2], strict=True)}
 
-    async def failures(self, kind: Kind, after: str | None, limit: int) -> list[Failure]:
+    async def failures(self, kind: FailureKind, after: str | None, limit: int) -> list[Failure]:
         found: list[Failure] = []
         index = f"attention:{kind.name}"
         while ids := await self._first(index, after, limit - len(found), backward=True):

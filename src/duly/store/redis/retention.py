@@ -22,7 +22,7 @@ from duly.store.redis.reading import RedisReading
 from duly.store.redis.runner import MOST_ITEMS, ScriptRunner
 from duly.store.retention import (
     Cutoffs,
-    Ending,
+    EndedOperation,
     Hold,
     Lineage,
     PurgeEntry,
@@ -61,9 +61,9 @@ class _Order(TypedDict):
 class RedisRetention(RedisReading):
     """The methods of `RetentionStore` and `AuditLog`."""
 
-    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[Ending]:
+    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[EndedOperation]:
         rows = await self._runner.run("endings", mask, since, until, limit)
-        return [Ending(*row) for row in rows]
+        return [EndedOperation(*row) for row in rows]
 
     async def count_expired_keys(self) -> int:
         total, start = await self._runner.run("count", "expiry", None, None, MOST_ITEMS)

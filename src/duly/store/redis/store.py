@@ -17,7 +17,7 @@ from duly.store.inbox import (
     PAGE_OF_SIGNALS,
     SHORT_OUTCOME,
     Arrival,
-    Sent,
+    SignalFate,
     StoredSignal,
 )
 from duly.store.port import (
@@ -172,8 +172,8 @@ class RedisStore(RedisDepths, RedisParts, RedisRetention, RedisSchedules):
         answers = await self._runner.run_each("arrivals", asked, *bounds)
         return answers[0][0], [list(map(Arrival._make, page)) for _, page in answers]
 
-    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
-        return list(map(Sent, await self._runner.run_each("send", signals, MAX_WAITING)))
+    async def send(self, signals: Sequence[StoredSignal]) -> list[SignalFate]:
+        return list(map(SignalFate, await self._runner.run_each("send", signals, MAX_WAITING)))
 
     async def signals(
         self, operation_id: str, ids: Sequence[str] | None = None

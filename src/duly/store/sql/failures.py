@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from duly.store.audit_log import AuditEntry
-from duly.store.failures import DISMISSED, MESSAGE_READ, Failure, Kind, kind_of
+from duly.store.failures import DISMISSED, MESSAGE_READ, Failure, FailureKind, kind_of
 from duly.store.sql.reading import LAST_ID
 from duly.store.sql.retention import auditing
 from duly.store.sql.script import Database, Script, Statement, load
@@ -14,10 +14,10 @@ _SQL = load("duly.store.sql", "failures.sql")
 class SqlFailures(Database):
     """The methods of `Failures`."""
 
-    async def failure_counts(self) -> dict[Kind, int]:
+    async def failure_counts(self) -> dict[FailureKind, int]:
         return {kind_of(name): count for name, count in await self.select(_SQL["counts"])}
 
-    async def failures(self, kind: Kind, after: str | None, limit: int) -> list[Failure]:
+    async def failures(self, kind: FailureKind, after: str | None, limit: int) -> list[Failure]:
         given = after or LAST_ID, limit, kind.name, MESSAGE_READ
         rows = await self.select_many(_SQL["failures"], len(Failure._fields), *given)
         return sorted(map(Failure._make, rows), reverse=True)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from duly.store.inbox import MAX_WAITING, Sent, StoredSignal
+from duly.store.inbox import MAX_WAITING, SignalFate, StoredSignal
 from duly.store.sql.script import Database, Script, Statement, load
 
 SQL = load("duly.store.sql", "inbox.sql")
@@ -16,14 +16,14 @@ class SqlInboxes(Database):
     def waking(self, operation_id: str) -> Script[None]:
         """See to it that a workflow is due once a signal commits, if it waits for that."""
 
-    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[Sent]]:
+    def sending(self, signals: Sequence[StoredSignal]) -> Script[list[SignalFate]]:
         """`send`, as a script that can join a larger transaction."""
         answers = []
         for signal in signals:
             answers.append((yield from self._sending(signal)))
         return answers
 
-    async def send(self, signals: Sequence[StoredSignal]) -> list[Sent]:
+    async def send(self, signals: Sequence[StoredSignal]) -> list[SignalFate]:
         return await self.transact(self.sending(signals))
 
     async def signals(
@@ -37,7 +37,7 @@ class SqlInboxes(Database):
             map(StoredSignal._make, await self.select(SQL["signals"], operation_id, list(ids)))
         )
 
-    def _sending(self, signal: StoredSignal) -> Script[Sent]:
+    def _sending(self, signal: StoredSignal) -> Script[SignalFate]:
         to = signal.operation_id
         waiting = yield Statement(SQL["signals waiting"], [to])
         if waiting and (waiting[0][0] < MAX_WAITING or signal.at or not signal.name):
@@ -45,7 +45,7 @@ class SqlInboxes(Database):
                 if signal.name:
                     yield Statement(SQL["post"], [to, signal.name, at, signal.id])
                     yield from self.waking(to)
-                return Sent.STORED
+                return SignalFate.STORED
         for (fingerprint,) in (yield Statement(SQL["signal with key"], [to, signal.key])):
-            return Sent.REPLAYED if fingerprint == signal.fingerprint else Sent.CONFLICT
-        return Sent.FULL if waiting else Sent.ENDED
+            return SignalFate.REPLAYED if fingerprint == signal.fingerprint else SignalFate.CONFLICT
+        return SignalFate.FULL if waiting else SignalFate.ENDED

@@ -15,7 +15,7 @@ from duly.store.audit_log import AuditEntry, Tombstone
 from duly.store.port import REPLAY_KEY
 from duly.store.retention import (
     Cutoffs,
-    Ending,
+    EndedOperation,
     Hold,
     Lineage,
     PurgeEntry,
@@ -99,9 +99,9 @@ class SqlRetention(Database):
         rows = await self.select(SQL["tombstones"], list(ids))
         return {r[0]: Tombstone(r[0], r[1], r[2], Part(r[3]), r[4], r[5]) for r in rows}
 
-    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[Ending]:
+    async def endings(self, mask: int, since: int, until: int, limit: int) -> list[EndedOperation]:
         rows = await self._by_time("earliest endings", 4, mask, since, until, limit)
-        return [Ending(*row) for row in rows]
+        return [EndedOperation(*row) for row in rows]
 
     async def count_expired_keys(self) -> int:
         return int((await self.select(_SQL["count expired keys"]))[0][0])

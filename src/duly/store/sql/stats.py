@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from duly.model.states import State
-from duly.store.depths import LANES, SAMPLED, Depth, LaneDepth, Line, depth_of
+from duly.store.depths import LANES, SAMPLED, Depth, LaneDepth, SerialLane, depth_of
 from duly.store.port import COUNTED, share
 from duly.store.sql.reading import LAST_ID
 from duly.store.sql.script import Database, Rows, Script, fetch, load
@@ -46,10 +46,10 @@ class SqlStats(Database):
     async def depths(self) -> list[Depth]:
         return await self.snapshot(_depths(await self.now()))
 
-    async def lines(self, lanes: Sequence[str]) -> dict[str, Line]:
+    async def lines(self, lanes: Sequence[str]) -> dict[str, SerialLane]:
         rows = await self.select(SQL["lines"], _as_object(lanes), share(len(lanes)))
         return {
-            lane: Line(first or next_up, behind - (not first))
+            lane: SerialLane(first or next_up, behind - (not first))
             for lane, first, next_up, behind in rows
             if first or next_up
         }

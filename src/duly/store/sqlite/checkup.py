@@ -7,7 +7,7 @@ import sqlite3
 from functools import partial
 from pathlib import Path
 
-from duly.store.checkup import Checkup, Result, ok, problem, spell_bytes, warning
+from duly.store.checkup import CheckResult, Checkup, ok, problem, spell_bytes, warning
 from duly.store.sqlite.store import SqliteStore
 
 _MOUNTS = Path("/proc/self/mounts")
@@ -28,7 +28,7 @@ async def checkup(store: SqliteStore) -> Checkup:
     return Checkup(f"SQLite {sqlite3.sqlite_version}", None, room, checks)
 
 
-async def _durability(store: SqliteStore, path: Path) -> Result:
+async def _durability(store: SqliteStore, path: Path) -> CheckResult:
     system = _file_system(path)
     if system in _IN_MEMORY:
         return problem(f"the file is on {system}, which a restart empties", "move it to a disk")
@@ -53,13 +53,13 @@ def _file_system(path: Path) -> str:
     return next((kinds[place] for place in (path, *path.parents) if place in kinds), "")
 
 
-async def _rights(path: Path) -> Result:
+async def _rights(path: Path) -> CheckResult:
     if path.stat().st_mode & 0o006:
         return warning("any user of this machine can open the file", f"run `chmod o-rw {path}*`")
     return ok("the file is closed to other users")
 
 
-async def _transactions(path: Path) -> Result:
+async def _transactions(path: Path) -> CheckResult:
     size = 0
     with contextlib.suppress(FileNotFoundError):
         size = Path(f"{path}-wal").stat().st_size

@@ -9,7 +9,7 @@ from duly.store.port import LAST_TRY, Claim, Claims, Served
 from duly.store.sql.script import Script
 from duly.store.sqlite.dialect import clock, gather, run
 from duly.store.sqlite.fair_lanes import end_of_line, lining_up, passing
-from duly.store.sqlite.gates import Candidate, Gates
+from duly.store.sqlite.gates import Candidate, ClaimGates
 
 # Claims are read this many at a time, which keeps the largest values within SQLite's 1 GB text.
 _LARGE_PER_READ, _SMALL_PER_READ = 200, 2000
@@ -20,7 +20,7 @@ def claiming(
 ) -> Script[Claims]:
     """Take lapsed leases, then waiting operations."""
     now = yield from clock()
-    types, gates = {s.type: s for s in served}, Gates(now, capacity)
+    types, gates = {s.type: s for s in served}, ClaimGates(now, capacity)
     claims = Claims()
     lapsed, any_expired, any_fair, any_control, any_large, encrypted = yield from gather(
         "lapsed", list(types), now, count, *gates.readable
@@ -89,7 +89,7 @@ def _through_gates(
     rank: int,
     room: int,
     fair: bool,
-    gates: Gates,
+    gates: ClaimGates,
     take: Callable[[list[str]], Script[None]],
     types: list[str],
 ) -> Script[None]:

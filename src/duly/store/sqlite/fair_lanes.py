@@ -7,7 +7,7 @@ from duly.store.controls import RECHECK
 from duly.store.port import Served
 from duly.store.sql.script import Script
 from duly.store.sqlite.dialect import CLOCK_STEP, gather, run, run_batch
-from duly.store.sqlite.gates import Candidate, Gates
+from duly.store.sqlite.gates import Candidate, ClaimGates
 
 
 def end_of_line(now: int) -> int:
@@ -26,7 +26,7 @@ def rechecking(lanes: Sequence[str], now: int) -> Script[None]:
 
 
 def passing(
-    served: Served, rank: int, wanted: int, gates: Gates, types: list[str]
+    served: Served, rank: int, wanted: int, gates: ClaimGates, types: list[str]
 ) -> Script[tuple[list[Candidate], bool]]:
     """Choose from the first lanes in turn, and move those. Say also whether another pass may help."""
     now, name = gates.now, served.type

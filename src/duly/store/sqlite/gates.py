@@ -39,7 +39,7 @@ class _Open:
 
 
 @dataclass(slots=True)
-class Gates:
+class ClaimGates:
     """The gates of one claim. `next_at` is when something that they held back may pass."""
 
     now: int

@@ -12,7 +12,7 @@ from duly.model.errors import DulyError, Forbidden, StoreUnavailable, Unauthenti
 from duly.web.console.deadline import in_time
 from duly.web.console.drawing import draw, tell
 from duly.web.console.forms import field_at_fault, read_form, tidy
-from duly.web.console.receipts import Receipt, Receipts, name_for, new_key
+from duly.web.console.receipts import ActionReceipt, Receipts, name_for, new_key
 from duly.web.core.endpoint import Call
 from duly.web.core.pages import Action, Done, Form, Section, link, within
 from duly.web.core.problems import for_operator
@@ -106,7 +106,9 @@ class Actions:
     async def _carry_out(self, call: Call, question: _Question) -> Response:
         action, form = question.action, tidy(question.form, question.action.inputs)
         name, total = name_for(call, question.key or new_key(), form), form.get("total", "")
-        receipt = Receipt(action.verb, question.back, int(total) if total.isdecimal() else None)
+        receipt = ActionReceipt(
+            action.verb, question.back, int(total) if total.isdecimal() else None
+        )
         beginning = self._receipts.begin(
             call, name, receipt, lambda call: action.perform(call, form)
         )
@@ -121,7 +123,9 @@ class Actions:
             return RedirectResponse(link(call.request, PROGRESS, name), 303)
         return self._result(call, name, receipt, question.section)
 
-    def _result(self, call: Call, name: str, receipt: Receipt, section: Section | None) -> Response:
+    def _result(
+        self, call: Call, name: str, receipt: ActionReceipt, section: Section | None
+    ) -> Response:
         notice = receipt.notice or ""
         if secret := self._receipts.secret(call, name):
             shown = {"done": Done(notice, secret=secret), "onward": receipt.onward}

@@ -40,7 +40,7 @@ _LOST = {
 
 
 @dataclass(slots=True)
-class Receipt:
+class ActionReceipt:
     """How far an action has come. Once it has ended, it has a `notice` or a `problem`."""
 
     verb: str
@@ -79,7 +79,11 @@ class Receipts:
         self._secrets: dict[str, str] = {}
 
     async def begin(
-        self, call: Call, name: str, receipt: Receipt, perform: Callable[[Call], Awaitable[Done]]
+        self,
+        call: Call,
+        name: str,
+        receipt: ActionReceipt,
+        perform: Callable[[Call], Awaitable[Done]],
     ) -> None:
         """Start an action, unless some node has started it already."""
         store, name = await call.runtime.store(), _own(call, name)
@@ -92,14 +96,14 @@ class Receipts:
             self._running[name] = task
             task.add_done_callback(lambda _: self._running.pop(name))
 
-    async def wait(self, call: Call, name: str, seconds: float) -> Receipt:
+    async def wait(self, call: Call, name: str, seconds: float) -> ActionReceipt:
         """Return a receipt when its action has ended, or as it is after so many seconds."""
         store, name = await call.runtime.store(), _own(call, name)
         began = time.monotonic()
         if task := self._running.get(name):
             await asyncio.wait([task], timeout=seconds)
         while found := await store.documents(KIND, name):
-            receipt = Receipt(**json.loads(found[0].body))
+            receipt = ActionReceipt(**json.loads(found[0].body))
             if receipt.ended:
                 return receipt
             silent = await store.now() - receipt.reported_at > SILENCE_SECONDS * SECOND
@@ -119,7 +123,7 @@ class Receipts:
         call: Call,
         store: Store,
         name: str,
-        receipt: Receipt,
+        receipt: ActionReceipt,
         perform: Callable[[Call], Awaitable[Done]],
     ) -> None:
         def count(so_far: int) -> None:
@@ -146,13 +150,13 @@ class Receipts:
             asyncio.get_running_loop().call_later(SECRET_SECONDS, self._secrets.pop, name, None)
 
 
-async def _report(store: Store, name: str, receipt: Receipt) -> None:
+async def _report(store: Store, name: str, receipt: ActionReceipt) -> None:
     while True:
         await asyncio.sleep(_REPORT_SECONDS)
         await _save(store, name, receipt)
 
 
-async def _save(store: Store, name: str, receipt: Receipt) -> bool:
+async def _save(store: Store, name: str, receipt: ActionReceipt) -> bool:
     with contextlib.suppress(StoreError):
         receipt.reported_at = await store.now()
         [stored] = await store.documents(KIND, name) or [Document(KIND, name, "")]

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from duly.delivery import Delivery, Destination, Destinations
 from duly.delivery.backlog import count_waiting, fate_of_waiting
 from duly.delivery.destinations import acting_for
-from duly.delivery.saved import Address
+from duly.delivery.saved import DestinationName
 from duly.web.core.endpoint import Call
 from duly.web.core.pages import (
     ROWS,
@@ -89,7 +89,9 @@ async def _test(call: Call, form: Form) -> Done:
 async def _count(call: Call, form: Form) -> dict[str, str]:
     which = _which(call, form)
     it = await _destinations(call).show(**which)
-    waiting = await count_waiting(call.runtime, Address(it.tenant, it.name), which["caller"])
+    waiting = await count_waiting(
+        call.runtime, DestinationName(it.tenant, it.name), which["caller"]
+    )
     return {"fate": fate_of_waiting(waiting).capitalize()}
 
 

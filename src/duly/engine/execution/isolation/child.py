@@ -20,7 +20,7 @@ from duly.engine.execution import decide, notes
 from duly.engine.execution.calling import Calling
 from duly.engine.execution.isolation import messages
 from duly.engine.execution.isolation.killing import INTERRUPT, kill_family
-from duly.engine.execution.isolation.messages import Ready, Reply, Request
+from duly.engine.execution.isolation.messages import AttemptReply, Ready, Request
 from duly.engine.execution.isolation.reporter import Reporter
 from duly.engine.execution.isolation.template import flush_output, spare_from_stop_signals
 from duly.engine.runtime.patience import patiently
@@ -120,7 +120,7 @@ class ChildAttempt(Calling):
             return None if self.cancelled else await self._call(value)
 
 
-class Child:
+class ChildProcess:
     """Serves one pool's requests."""
 
     def __init__(self, runtime: Runtime, hash_key: bytes) -> None:
@@ -169,7 +169,7 @@ class Child:
             self._unusable = error
         return asyncio.get_running_loop()
 
-    def _answer(self, request: Request, reporter: Reporter) -> Reply:
+    def _answer(self, request: Request, reporter: Reporter) -> AttemptReply:
         attempt = self._attempt = ChildAttempt(self._runtime, request, self._resources, reporter)
         spec, claim = attempt.spec, attempt.claim
         attempt.cancelled |= self._interrupted
@@ -182,9 +182,11 @@ class Child:
             outcome = attempt.run(self._loop)
             settlement = decide.completed(spec, claim, outcome, self._hash_key, request.keyed)
             wanted = claim.inline and outcome is not None
-            return Reply(settlement, spec.outcomes.encode(outcome) if wanted else None, False)
+            return AttemptReply(
+                settlement, spec.outcomes.encode(outcome) if wanted else None, False
+            )
         except BaseException as error:
-            return Reply(decide.raised(spec, claim, error, self._hash_key), None, False)
+            return AttemptReply(decide.raised(spec, claim, error, self._hash_key), None, False)
         finally:
             self._attempt = None
 

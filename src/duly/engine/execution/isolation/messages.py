@@ -37,7 +37,7 @@ class News(NamedTuple):
     cost: int | None
 
 
-class Reply(NamedTuple):
+class AttemptReply(NamedTuple):
     """How an attempt ended. `outcome` is for an inline caller, and `spent` asks for a new child."""
 
     settlement: Settlement
@@ -45,7 +45,7 @@ class Reply(NamedTuple):
     spent: bool
 
 
-def frame(message: Ready | Request | News | Reply) -> bytes:
+def frame(message: Ready | Request | News | AttemptReply) -> bytes:
     """The bytes to send."""
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(body)) + body

@@ -14,14 +14,14 @@ from typing import Any, Protocol, cast
 
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.execution.isolation import messages
-from duly.engine.execution.isolation.child import Child
+from duly.engine.execution.isolation.child import ChildProcess
 from duly.engine.execution.isolation.killing import kill_family
-from duly.engine.execution.isolation.messages import News, Ready, Reply, Request
-from duly.engine.execution.isolation.template import NOT_FORKED, Order, Template
+from duly.engine.execution.isolation.messages import AttemptReply, News, Ready, Request
+from duly.engine.execution.isolation.template import NOT_FORKED, Template, TemplateOrder
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
 from duly.engine.support import traces
-from duly.engine.support.threads import Call
+from duly.engine.support.threads import ThreadCall
 from duly.model.handler_end import HandlerEnd
 from duly.model.isolation import pool_size
 from duly.model.progress import Progress
@@ -50,7 +50,7 @@ class _Attempt(Protocol):
     outcome: Any
     handler_end: HandlerEnd | None
     saved: Any
-    thread: "Call | Job | None"
+    thread: "ThreadCall | Job | None"
 
     @property
     def owner(self) -> _Owner: ...
@@ -68,12 +68,12 @@ class _Attempt(Protocol):
 class Job(concurrent.futures.Future[None]):
     """An attempt's stay in a pool. Like a thread's future, it is done when no handler runs for it."""
 
-    def __init__(self, pool: "Pool", attempt: _Attempt) -> None:
+    def __init__(self, pool: "ChildPool", attempt: _Attempt) -> None:
         super().__init__()
         self.pool = pool
         self.attempt = attempt
         self.traceparent = traces.current()
-        self.reply: asyncio.Future[Reply] = pool.loop.create_future()
+        self.reply: asyncio.Future[AttemptReply] = pool.loop.create_future()
         self.link: _Link | None = None
         self.stopped = False
 
@@ -86,7 +86,9 @@ class Job(concurrent.futures.Future[None]):
             if self.link is None:
                 self.set_result(None)
             else:
-                self.link.template.order(Order.INTERRUPT, self.link.number, self.pool.cleanup)
+                self.link.template.order(
+                    TemplateOrder.INTERRUPT, self.link.number, self.pool.cleanup
+                )
         with contextlib.suppress(RuntimeError):  # the loop has closed
             self.pool.loop.call_soon_threadsafe(self.pool.dispatch)
 
@@ -108,7 +110,7 @@ class Job(concurrent.futures.Future[None]):
 class _Link(asyncio.Protocol):
     """The pool's end of one child."""
 
-    def __init__(self, pool: "Pool", template: Template, number: int) -> None:
+    def __init__(self, pool: "ChildPool", template: Template, number: int) -> None:
         self.pool, self.template, self.number = pool, template, number
         self.pid: int | None = None  # once it is ready
         self.job: Job | None = None
@@ -128,7 +130,7 @@ class _Link(asyncio.Protocol):
                 self.job.pass_on(message)
 
     def kill_in(self, seconds: float) -> None:
-        self.template.order(Order.KILL, self.number, seconds)
+        self.template.order(TemplateOrder.KILL, self.number, seconds)
 
     def let_go(self) -> None:
         """The end of its requests tells a child to leave."""
@@ -139,20 +141,20 @@ class _Link(asyncio.Protocol):
         self.kill_in(LEAVE_SECONDS if self.pid else 0)
 
 
-class Pool:
+class ChildPool:
     """Runs up to `size` attempts at once. A child that is being stopped holds no place."""
 
     @classmethod
-    def for_inline(cls, runtime: Runtime, session: Session) -> "Pool":
+    def for_inline(cls, runtime: Runtime, session: Session) -> "ChildPool":
         """Return a session's pool. A type that is declared later needs a later fork."""
 
-        async def close_with_session(pool: Pool) -> None:
+        async def close_with_session(pool: ChildPool) -> None:
             try:
                 await session.closing.wait()
             finally:
                 await pool.close()
 
-        def make() -> Pool:
+        def make() -> ChildPool:
             session.spawn(close_with_session(pool := cls(runtime, session)))
             return pool
 
@@ -165,7 +167,7 @@ class Pool:
         # Settles whether a job's child is stopped, from any thread, or is given the next job.
         self.lock = threading.RLock()
         self._session = session
-        self._child = Child(runtime, session.store.hash_key)
+        self._child = ChildProcess(runtime, session.store.hash_key)
         self._template: Template | None = None
         self._numbers = itertools.count()
         self._links: dict[int, _Link] = {}
@@ -233,7 +235,7 @@ class Pool:
                 for _ in range(min(room, len(self._waiting) - starting)):
                     self._start_child()
 
-    def hear(self, link: _Link, message: Ready | Reply) -> None:
+    def hear(self, link: _Link, message: Ready | AttemptReply) -> None:
         """Take what a child says."""
         if isinstance(message, Ready):
             link.pid = message.pid

@@ -31,14 +31,16 @@ from duly.model.failure import whereabouts
 
 log = logging.getLogger("duly.worker")
 
-_ORDER = struct.Struct("!BQd")  # an `Order`, a child's number, and the seconds until it is killed
+_ORDER = struct.Struct(
+    "!BQd"
+)  # an `TemplateOrder`, a child's number, and the seconds until it is killed
 _REPORT = struct.Struct("!Qi")  # a child's number, and its exit code or negative signal
 NOT_FORKED = 1000  # in place of an exit code
 # The end of the control socket tells of the worker's death, unless another fork holds a copy.
 _LOOK_SECONDS = 0.5
 
 
-class Order(IntEnum):
+class TemplateOrder(IntEnum):
     """What the template is to do with a child."""
 
     START = 1
@@ -70,9 +72,11 @@ class Template:
     def start(self, number: int, link: socket.socket) -> None:
         """Have a child forked, which serves on `link`."""
         with contextlib.suppress(ConnectionError):  # `_hear` is about to find it gone
-            socket.send_fds(self._control, [_ORDER.pack(Order.START, number, 0)], [link.fileno()])
+            socket.send_fds(
+                self._control, [_ORDER.pack(TemplateOrder.START, number, 0)], [link.fileno()]
+            )
 
-    def order(self, order: Order, number: int, seconds: float) -> None:
+    def order(self, order: TemplateOrder, number: int, seconds: float) -> None:
         """Have a child killed in so many seconds, unless it ends before. From any thread."""
         with contextlib.suppress(OSError):
             self._control.sendall(_ORDER.pack(order, number, seconds))
@@ -138,12 +142,12 @@ class _Keeper:
         if not message:
             return False
         order, number, seconds = _ORDER.unpack(message)
-        if order == Order.START:
+        if order == TemplateOrder.START:
             self._start(number, descriptors)
         elif number in self._pids:
             at = time.monotonic() + seconds
             self._kill_at[number] = min(at, self._kill_at.get(number, at))
-            if order == Order.INTERRUPT:
+            if order == TemplateOrder.INTERRUPT:
                 send(self._pids[number], INTERRUPT)
         return True
 

@@ -7,7 +7,7 @@ bookmark, workers pass another app's only once.
 import json
 from dataclasses import dataclass, field
 
-from duly.engine.worker.purge.scopes import Scope
+from duly.engine.worker.purge.scopes import PurgeScope
 from duly.model.retention import EVERYTHING, Part
 from duly.model.time import SECOND
 from duly.store.port import Document, Store
@@ -32,7 +32,9 @@ class Bookmark:
     version: int = 0
 
     @classmethod
-    async def load(cls, store: Store, scope: Scope, now: int, *, tidy: bool = True) -> "Bookmark":
+    async def load(
+        cls, store: Store, scope: PurgeScope, now: int, *, tidy: bool = True
+    ) -> "Bookmark":
         """Return a scope's bookmark, or a new one. Without `tidy`, it only reads."""
         bookmark = cls(scope.name, now)
         for document in await store.documents(_KIND):

@@ -26,7 +26,7 @@ AUDIT_LOG = "(audit log)"
 
 
 @dataclass(frozen=True)
-class Scope:
+class PurgeScope:
     """The operations of some types, or with `None` of all, that ended from `since` to `until`."""
 
     types: frozenset[str] | None
@@ -110,7 +110,7 @@ class Policy:
         }
 
 
-async def read_scopes(store: Store, own: Policy, *, publish: bool) -> list[Scope]:
+async def read_scopes(store: Store, own: Policy, *, publish: bool) -> list[PurgeScope]:
     """Return what an app may purge. A worker will also `publish` its policy."""
     others, version, fresh = [], 0, False
     for document in await store.documents(_KIND):
@@ -134,7 +134,7 @@ async def types_of_strangers(store: Store, runtime: Runtime) -> set[str]:
     return {name for types in others if own.isdisjoint(types) for name in types}
 
 
-def scopes(own: Policy, published: Collection[Policy]) -> list[Scope]:
+def scopes(own: Policy, published: Collection[Policy]) -> list[PurgeScope]:
     """Group an app's types by the other apps that declare them too."""
     others = [other for other in published if _is_another_app(own, other)]
     groups: dict[tuple[int, ...], set[str]] = defaultdict(set)
@@ -149,16 +149,16 @@ def scopes(own: Policy, published: Collection[Policy]) -> list[Scope]:
     return [scope for scope in found if scope.cutoffs]
 
 
-def _shared(types: frozenset[str], own: Policy, sharing: list[Policy]) -> list[Scope]:
+def _shared(types: frozenset[str], own: Policy, sharing: list[Policy]) -> list[PurgeScope]:
     stopped = [other for other in sharing if _has_stopped(other, own.seen)]
     if not stopped:
-        return [Scope(types, own.cutoffs(*sharing))]
+        return [PurgeScope(types, own.cutoffs(*sharing))]
     # What ended long after an app stopped is not that app's.
     last = max(other.seen for other in stopped) + STOPPED_AFTER
     running = (other for other in sharing if other not in stopped)
     return [
-        Scope(types, own.cutoffs(*running), since=last + 1),
-        Scope(types, own.cutoffs(*sharing), until=last),
+        PurgeScope(types, own.cutoffs(*running), since=last + 1),
+        PurgeScope(types, own.cutoffs(*sharing), until=last),
     ]
 
 

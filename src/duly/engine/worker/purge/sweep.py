@@ -20,16 +20,26 @@ from duly.engine.worker.purge.observers import (
     unread_by_observers,
 )
 from duly.engine.worker.purge.pace import Pace
-from duly.engine.worker.purge.scopes import AUDIT_LOG, Policy, Scope, read_scopes
+from duly.engine.worker.purge.scopes import AUDIT_LOG, Policy, PurgeScope, read_scopes
 from duly.engine.worker.purge.tombstones import still_needed
 from duly.model.options import Options
 from duly.model.retention import EVERYTHING, Part
 from duly.model.states import State
 from duly.model.time import SECOND
 from duly.store.port import Store, Stored
-from duly.store.retention import Cutoffs, Ending, PurgeEntry, Remnant, Tally, due_parts, tally
+from duly.store.retention import (
+    Cutoffs,
+    EndedOperation,
+    PurgeEntry,
+    Remnant,
+    Tally,
+    due_parts,
+    tally,
+)
 
-_Dated = TypeVar("_Dated", Ending, Remnant, PurgeEntry)  # the second field of each is its time
+_Dated = TypeVar(
+    "_Dated", EndedOperation, Remnant, PurgeEntry
+)  # the second field of each is its time
 
 BATCH = 1000
 
@@ -50,7 +60,7 @@ class Sweep:
     actor: str | None
     observers: Collection[str] = ()
     longest_wait: int = LONGEST_WAIT
-    scopes: Sequence[Scope] = ()
+    scopes: Sequence[PurgeScope] = ()
     total: Tally = field(default_factory=Tally)
     covered: int = 0
     busy: bool = False
@@ -58,7 +68,7 @@ class Sweep:
     _counted: set[str] = field(default_factory=set)  # steps and workflows, if it only counts
     _pace: Pace = field(default_factory=Pace)
 
-    async def operations(self, scope: Scope, bookmark: Bookmark | None = None) -> None:
+    async def operations(self, scope: PurgeScope, bookmark: Bookmark | None = None) -> None:
         """Take what is due in a scope.
 
         Workers share a `bookmark`. They start there, go no further than an observer has read, and
@@ -78,7 +88,7 @@ class Sweep:
                 return
             await self._rest(0)
 
-    async def _endings(self, scope: Scope, bookmark: Bookmark | None) -> bool:
+    async def _endings(self, scope: PurgeScope, bookmark: Bookmark | None) -> bool:
         """Returns `False` if another worker has moved the bookmark."""
         stretches = list(scope.stretches())
         for mask, until in stretches:
@@ -98,7 +108,7 @@ class Sweep:
             await self.store.purge([], scope.cutoffs, self.actor)  # ends an interrupted one
         return True
 
-    async def _tombstones(self, scope: Scope, bookmark: Bookmark | None) -> bool:
+    async def _tombstones(self, scope: PurgeScope, bookmark: Bookmark | None) -> bool:
         """Returns `False` if another worker has moved the bookmark."""
         if (until := scope.tombstones_until) is None:
             return True
@@ -121,7 +131,7 @@ class Sweep:
                 await self._go_on(scope, reached - page[0].purged_at)
         return True
 
-    async def _entries(self, scope: Scope) -> None:
+    async def _entries(self, scope: PurgeScope) -> None:
         """Take the audit entries of purges, but for those that say what a held operation lost."""
         until = min(scope.until, scope.cutoffs[Part.TOMBSTONE])
         async for page, reached in _pages(self.store.purge_entries, scope.since, until):
@@ -134,7 +144,7 @@ class Sweep:
             if reached <= until:
                 await self._go_on(scope, reached - page[0].at)
 
-    async def _go_on(self, scope: Scope, span: int) -> None:
+    async def _go_on(self, scope: PurgeScope, span: int) -> None:
         """Come between two pages of a backlog, which must not keep the keys waiting."""
         await self._some_keys()
         # Each distinct period is one more walk through the same operations, and so are tombstones.
@@ -149,8 +159,8 @@ class Sweep:
         return swept.taken
 
     async def _take(
-        self, endings: list[Ending], mask: int, cutoffs: Cutoffs, *, revisit: bool = False
-    ) -> list[Ending]:
+        self, endings: list[EndedOperation], mask: int, cutoffs: Cutoffs, *, revisit: bool = False
+    ) -> list[EndedOperation]:
         """Return those that have a due part left, which waits for an observer."""
         behind = await unread_by_observers(
             self.store, self.observers, [it.id for it in endings], self.now
@@ -179,12 +189,14 @@ class Sweep:
         self.total += Tally(unread=len(set(waiting).difference(overdue if self.actor else ())))
         return waiting
 
-    async def _revisit(self, endings: list[Ending], mask: int, cutoffs: Cutoffs) -> None:
+    async def _revisit(self, endings: list[EndedOperation], mask: int, cutoffs: Cutoffs) -> None:
         """Take what workflows may have kept, lowest first, while their journals still name it."""
         ids = [it.id for it in endings if Options.load(it.options).workflow]
         level = await read_all(self.store, [] if mask & Part.JOURNAL else ids)
         self._note_going(level, cutoffs)
-        found: list[dict[tuple[int, int], list[Ending]]] = []  # by the scope's number, and mask
+        found: list[
+            dict[tuple[int, int], list[EndedOperation]]
+        ] = []  # by the scope's number, and mask
         while level := [it for it in level if self._may_have_kept(it)]:
             lower = [each for it in level for each in await below(self.store, it) if each.ended_at]
             found.append(defaultdict(list))
@@ -194,7 +206,7 @@ class Sweep:
                 self._note_going(due, scope.cutoffs)
                 level += (it for it in due if it.state is State.COMPLETED)
                 for it in due:
-                    ending = Ending(it.id, it.ended_at or 0, it.type, it.options)
+                    ending = EndedOperation(it.id, it.ended_at or 0, it.type, it.options)
                     found[-1][number, it.purged].append(ending)
         for (number, at), some in (each for groups in reversed(found) for each in groups.items()):
             for start in range(0, len(some), BATCH):
@@ -219,7 +231,12 @@ class Sweep:
         return any(took >= self.now - at for scope in self.scopes for at in scope.cutoffs.values())
 
     async def _purge_free(
-        self, linked: list[Ending], mask: int, cutoffs: Cutoffs, behind: list[Unread], revisit: bool
+        self,
+        linked: list[EndedOperation],
+        mask: int,
+        cutoffs: Cutoffs,
+        behind: list[Unread],
+        revisit: bool,
     ) -> None:
         """Purge the steps and workflows that nothing keeps, and look again if a hold comes first."""
         linked = [it for it in linked if it.id not in self._counted]
@@ -243,7 +260,7 @@ class Sweep:
 
     async def _purge(
         self,
-        endings: list[Ending],
+        endings: list[EndedOperation],
         mask: int,
         cutoffs: Cutoffs,
         behind: list[Unread],

@@ -13,7 +13,7 @@ _FIRST_GAP = 0.002
 _LONGEST_GAP = 0.016
 
 
-class Relay(Generic[Item]):
+class Funnel(Generic[Item]):
     """The first item reaches `take` at once, and the rest after gaps that widen while more come."""
 
     def __init__(self, take: Callable[[list[Item]], None]) -> None:
