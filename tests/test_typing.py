@@ -6,12 +6,10 @@ import pytest
 
 @pytest.mark.long
 def test_mypy_knows_the_types_that_go_in_and_come_out(pytestconfig):
-    """One run checks every file, since most of its time goes to reading Duly."""
-    command = ["mypy", "--strict", "--follow-imports=silent", "--explicit-package-bases"]
-    cache = "--cache-dir=.mypy_cache/typed_usage"
+    """Most of its time goes to reading Duly, so one run checks every file, in the linter's cache."""
     files = pytestconfig.rootpath.glob("tests/*/typed_*.py")
     done = subprocess.run(
-        [sys.executable, "-m", *command, cache, *files],
+        [sys.executable, "-m", "mypy", "--strict", "--explicit-package-bases", *files],
         cwd=pytestconfig.rootpath,
         capture_output=True,
         text=True,

@@ -15,7 +15,7 @@ from duly.audit.retention import erase
 from duly.delivery import Delivery
 from duly.engine.app import runtime_of
 from duly.engine.worker import intake
-from duly.engine.worker.stubs import warn_of_stubs
+from duly.engine.worker.tending import warn_of_stubs
 from duly.seasons import Seasons
 from duly.store.port import Served
 from duly.testing import FakeProvider

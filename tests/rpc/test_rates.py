@@ -145,8 +145,8 @@ def test_a_rate_that_is_none_is_refused(monkeypatch, text):
 
 
 async def test_wrong_tokens_at_the_metrics_port_count_as_failures(site, monkeypatch, capsys):
-    listen = port.Listener  # asked for every address, it listens on loopback alone
-    monkeypatch.setattr(port, "Listener", lambda _, number: listen("127.0.0.1", number))
+    listen = port.MetricsListener  # asked for every address, it listens on loopback alone
+    monkeypatch.setattr(port, "MetricsListener", lambda _, number: listen("127.0.0.1", number))
     monkeypatch.setattr(port.prometheus, "STORE_SECONDS", 30)
     async with (
         port.exporting(site.app, "0.0.0.0", 0, runtime_of(site.app).meters.read),

@@ -187,6 +187,13 @@ def test_lua_reads_every_field(kind):
     assert set(re.findall(rf"\b{kind.__name__}\.(\w+)", text)) == set(kind._fields)
 
 
+def test_python_knows_each_layout_that_lua_names():
+    """Or a class that was renamed would break a script only as it runs."""
+    for path in (files("duly.store.redis") / "lua").glob("*.lua"):
+        code = re.sub(r"--.*|'.*?'", "", scripts.load_script(path.stem).text)
+        assert re.findall(r"\b[A-Z][a-z]\w*[.{]", code) == [], path.name
+
+
 def test_lua_cannot_make_a_head_that_lacks_a_field(monkeypatch):
     monkeypatch.setitem(scripts._FIELDS, "Head", (*Head.__match_args__, "new"))
     with pytest.raises(ValueError, match="new"):

@@ -6,7 +6,7 @@ real signals, streams and exit codes. A new interpreter starts all the same:
 
 - in a test marked `cold_start`, with `--cold-start`, and on any system but Linux;
 - for an interpreter option, or a variable that Python reads as it starts, such as PYTHONHASHSEED;
-- for `-c` with code that mentions `sys.modules`, and for a tool such as pytest or pip;
+- for `-c` with code that mentions `sys.modules`, and for a tool such as pip or mypy;
 - for a program that another process of the test starts, unless the test takes `warm_shell`.
 
 The workers of xdist are forks too, of a server that has imported what the tests need.
@@ -33,7 +33,7 @@ from tests.support import fork_server
 _READ_AT_START = re.compile(r"PYTHON(?!PATH|UNBUFFERED)|LC_|LANG|LD_|TZ|PROMETHEUS_|OTEL_|SSL_")
 _PLAIN = {"executable": None, "preexec_fn": None, "pass_fds": (), "shell": False}
 _PLAIN |= {"uid": None, "gid": None, "process_group": -1}
-_TOOLS = ("pytest", "pip", "venv", "mypy")
+_TOOLS = ("pip", "venv", "mypy")
 _PR_SET_CHILD_SUBREAPER = 36
 _DULY = str(Path(sys.executable).with_name("duly"))
 _start_cold = subprocess.Popen._execute_child

@@ -207,6 +207,7 @@ def test_with_no_app(sandbox):
 """
 
 
+@pytest.mark.cold_start
 def test_the_plugin_imports_nothing_until_it_is_used_and_asks_for_the_app(tmp_path):
     (tmp_path / "test_it.py").write_text(PLUGIN_TESTS)
     done = subprocess.run(

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from duly.engine.declare.handler import HandlerSpec
+from duly.engine.declare.handler import HandlerSpec, calling_form
 from duly.engine.declare.spec import OperationSpec
-from duly.engine.declare.wrapped import calling_form
 from duly.model.errors import Misuse
 
 

@@ -3,7 +3,10 @@
 import contextlib
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,13 +15,12 @@ from duly.cli.core.command import Commands, complete, named_app
 from duly.cli.core.loading import load_app
 from duly.cli.core.options import CallerOption, KeyOption, read_duration, read_instant
 from duly.cli.core.terminal import json_wanted, one_line, printable, report, say, show_json
-from duly.cli.operations.by_name import parse_value, read_values
 from duly.cli.operations.fields import fields_of, read_flags
 from duly.engine.app import App
 from duly.engine.declare.spec import OperationSpec
 from duly.engine.operation import Operation, spec_of
-from duly.model.codec import MAX_BYTES
-from duly.model.errors import Misuse, NotCompleted, ValueTooLarge, Violation
+from duly.model.codec import MAX_BYTES, Codec
+from duly.model.errors import InvalidValue, Misuse, NotCompleted, ValueTooLarge, Violation
 from duly.model.states import State
 
 commands = Commands()
@@ -36,6 +38,7 @@ Value = Annotated[
     str | None, typer.Option(metavar="JSON", help="The whole value; - reads it from stdin.")
 ]
 Help = Annotated[bool, typer.Option("--help", help="Show this message, with the fields of TYPE.")]
+_JSON = Codec[Any](Any, "the value")
 
 
 @_takes_fields
@@ -213,3 +216,26 @@ def _read_stdin() -> bytes:
         message = "it is over the limit of 1 MiB; keep large data elsewhere and pass a pointer"
         raise ValueTooLarge("the value on stdin", [Violation("", "too_large", message)])
     return raw
+
+
+def parse_value(text: str | bytes) -> Any:
+    """Read any JSON that is within the limits of a value."""
+    return _JSON.parse(text)
+
+
+def read_values(path: str) -> Iterator[Any]:
+    """Yield the value on each line that is not blank. `-` is stdin."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_BYTES + 1), b""), 1):
+                if line.strip():
+                    yield _parse_line(line, number)
+    except OSError as error:
+        raise Misuse(f"--values-from: cannot read {path}: {error.strerror}") from None
+
+
+def _parse_line(line: bytes, number: int) -> Any:
+    try:
+        return _JSON.parse(line)
+    except InvalidValue as error:
+        raise type(error)(f"the value on line {number}", error.violations) from None

@@ -8,7 +8,7 @@ from duly.cli.core.colour import Styled, aligned, show_styled, styled
 from duly.cli.core.options import spell
 from duly.cli.core.terminal import printable
 from duly.engine.commands.status import Inspection, Summary
-from duly.model.handler_end import describe_end
+from duly.model.endings import describe_end
 from duly.model.journal import Record
 from duly.model.states import Event, State
 from duly.model.timeline import Awaited, Timeline, TimelinePart

@@ -15,8 +15,8 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from duly.engine.declare.context import Context
 from duly.engine.declare.parameters import Parameters
-from duly.engine.declare.wrapped import calling_form
-from duly.engine.support.sync import calling_thread
+from duly.engine.support.current import current_attempt
+from duly.engine.support.sync import calling_thread, home_loop
 from duly.engine.support.threads import run_in_thread
 from duly.model.caller import ANONYMOUS, Caller
 from duly.model.errors import DeclarationError, Forbidden
@@ -206,3 +206,25 @@ async def ask(hook: Callable[..., Any], questions: Sequence[Sequence[object]]) -
         context = contextvars.copy_context()
         answers = await asyncio.wrap_future(run_in_thread(lambda: context.run(ask_all)))
     return all([(await it if inspect.isawaitable(it) else it) is True for it in answers])
+
+
+def calling_form(
+    function: Callable[..., Any], call: Callable[..., Any]
+) -> tuple[Callable[..., Any], bool]:
+    """Return what to call in place of `call`, which leads to `function`, and whether to await it."""
+    if inspect.iscoroutinefunction(function):
+        return call, True
+    if not inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction)):
+        return call, False
+
+    async def awaited(*arguments: object) -> Any:
+        """The wrapper gets a thread, since it may block, or finish the body with `asyncio.run`."""
+        context = contextvars.copy_context()
+        context.run(home_loop.set, asyncio.get_running_loop())
+        thread = run_in_thread(lambda: context.run(call, *arguments))
+        if attempt := current_attempt.get():
+            attempt.borrow(thread)
+        result = await asyncio.wrap_future(thread)
+        return await result if inspect.isawaitable(result) else result
+
+    return awaited, True

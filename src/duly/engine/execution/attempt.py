@@ -27,8 +27,8 @@ from duly.engine.support.exits import contain_exits
 from duly.engine.support.sync import home_loop, run_sync
 from duly.engine.support.threads import Calls, ThreadCall
 from duly.model.caller import LOCAL
+from duly.model.endings import HandlerEnd
 from duly.model.errors import InvalidValue, Misuse
-from duly.model.handler_end import HandlerEnd
 from duly.model.progress import Progress
 from duly.model.retry import AttemptTimeout, Postponed
 from duly.model.sealed import MissingKey, Undecryptable

@@ -27,10 +27,9 @@ from duly.engine.support.moves import (
     with_handler_end,
 )
 from duly.model.caller import load_caller
-from duly.model.endings import DeadLetter
+from duly.model.endings import DeadLetter, HandlerEnd
 from duly.model.errors import Error, Forbidden, InvalidValue, Misuse, StoreError
 from duly.model.failure import describe, format_traceback, namesake, wordless
-from duly.model.handler_end import HandlerEnd
 from duly.model.options import Options, as_argument
 from duly.model.projection import leaves
 from duly.model.retry import (

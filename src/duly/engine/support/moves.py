@@ -10,8 +10,8 @@ from dataclasses import asdict
 from enum import StrEnum
 from functools import lru_cache
 
+from duly.model.endings import HandlerEnd
 from duly.model.errors import Error
-from duly.model.handler_end import HandlerEnd
 from duly.model.ids import new_id
 from duly.model.options import Options, as_argument
 from duly.model.retry import Decision, after_loss, is_last_try

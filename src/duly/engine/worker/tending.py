@@ -1,16 +1,24 @@
-"""The chore that publishes an app's types, and clears the controls that no longer serve."""
+"""The chore that publishes an app's types, warns of stubs of them, and clears stale controls."""
 
+import logging
+from collections.abc import Mapping
+
+from duly.engine.commands.keys import lane_of
+from duly.engine.declare.spec import OperationSpec
 from duly.engine.runtime.catalog import FORGOTTEN_AFTER, describe, publish
 from duly.engine.runtime.controls import Scope, SteeringChange, steer
 from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
-from duly.engine.worker.stubs import warn_of_stubs
+from duly.model.errors import Misuse
 from duly.model.states import MESSAGE_TYPE
 from duly.model.steering import Steering
 from duly.store.controls import Control
 
+log = logging.getLogger("duly.worker")
+
 _EVERY = 60  # seconds
 _PAGE = 1000
+_NEWEST = 20
 
 
 class Tender:
@@ -58,3 +66,32 @@ class Tender:
         if tidy(stored.at(now), now) == stored:
             return None
         return SteeringChange(Scope(control.scope, control.lane_type), tidy)
+
+
+async def warn_of_stubs(session: Session, specs: Mapping[str, OperationSpec]) -> None:
+    """Warn once of each type that some code stores without its `serial_by`.
+
+    It looks at the newest operations, so that no claim pays for it.
+    """
+    store, warned = session.store, session.cached(warn_of_stubs, set[str])
+    for name, spec in list(specs.items()):
+        if spec.serial_by is None or name in warned:
+            continue
+        newest = await store.read(await store.newest(name, None, _NEWEST))
+        loose = [each.id for each in newest.values() if not (each.lane or each.inline)]
+        for operation_id, payloads in (await store.payloads(loose) if loose else {}).items():
+            try:
+                lane = payloads.value and lane_of(
+                    spec, spec.serial_by, payloads.value, store.hash_key
+                )
+            except Misuse:  # its attempt says what is wrong with the value
+                continue
+            if lane:
+                warned.add(name)
+                log.warning(
+                    "%s %s was stored without its serial_by key, so it keeps no order: by older "
+                    "code, or by a second declaration of the type. A service without the code "
+                    'should call app.defer("%s", value) and declare nothing',
+                    name, operation_id, name,
+                )  # fmt: skip
+                break

@@ -1,7 +1,7 @@
 """Gathers what the policy needs to know of a new cutoff, and asks it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile, pairwise
 
 from duly.model.time import rfc3339
@@ -9,9 +9,9 @@ from duly.seasons import rule_versions
 from duly.seasons.approvals import SQL
 from duly.seasons.approvals.identity import CHORE, unproven
 from duly.seasons.approvals.policy import Agreed, Earning, moves_between, why_a_second_person
-from duly.seasons.approvals.sources import Sources, read_sources
 from duly.seasons.context import Opened
 from duly.seasons.events import shards, tally
+from duly.seasons.events.tally import spans
 from duly.seasons.ranking import cutoffs, draft_cutoff
 from duly.seasons.ranking.cutoffs import Assessment, Cutoff
 from duly.seasons.ranking.draft_cutoff import DraftCutoff
@@ -23,8 +23,47 @@ from duly.seasons.rewards.earnings import (
     first_payout,
 )
 from duly.seasons.rule_versions import RuleVersion
+from duly.store.sql.script import Rows
 
 _CARRIED = "it corrects a forced cutoff that has not been paid"
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """The numbers of the events that only an import vouches for, and who imported them.
+
+    `displacers` imported an event that kept out a scorer's own: other content under its ID, or a
+    copy that differs in being held or late.
+    """
+
+    imported: set[int] = field(default_factory=set)
+    importers: set[str] = field(default_factory=set)
+    displacers: set[str] = field(default_factory=set)
+
+    def scorers_events(self, events: Rows) -> Rows:
+        """Keep those of a page that a scorer sent."""
+        return [event for event in events if event[6] not in self.imported]
+
+
+async def read_sources(opened: Opened, through: int) -> Sources:
+    """A season to which no scorer has sent anything has only its files, so they count as theirs."""
+    store, season = opened.store, opened.season.id
+    imports = await store.select(SQL["importers"], season)
+    actors = {number: actor for number, actor, _ in imports}
+    found = Sources(displacers={actor for _, actor, displaced in imports if displaced})
+    if actors and await _scorers_sent(opened, through):
+        for span in spans(season, through):
+            for number, import_number in await store.select(SQL["imported events"], *span):
+                found.imported.add(number)
+                found.importers.add(actors[import_number])
+    return found
+
+
+async def _scorers_sent(opened: Opened, through: int) -> bool:
+    for span in spans(opened.season.id, through):
+        if await opened.store.select(SQL["sent by a scorer"], *span):
+            return True
+    return False
 
 
 async def assess(

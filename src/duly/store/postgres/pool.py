@@ -17,6 +17,7 @@ from duly.store.postgres.idle import Idle
 T = TypeVar("T")
 
 _UNWATCHED = contextlib.nullcontext()
+_FOR_A_WORKER = 4
 
 
 class Pool:
@@ -171,3 +172,18 @@ async def listen(hosts: Hosts, ready: Callable[[], None], heard: Callable[[str],
                 await connection.execute("SELECT 1")
     finally:
         connection.terminate()
+
+
+class Budget:
+    """Shares an app's connections among its pool, its listener and the heartbeat's own store."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.most: int | None = None
+        self._pool = pool
+
+    def share(self, *, working: bool) -> bool:
+        """Fit the pool to whether a worker runs, and return whether that may listen."""
+        most = self.most or (_FOR_A_WORKER if working else 1)
+        listens = working and self._pool.direct and most > 2  # a pooler keeps no LISTEN
+        self._pool.resize(max(most - 1 - listens, 1))
+        return listens

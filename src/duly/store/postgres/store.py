@@ -27,12 +27,11 @@ from duly.store.port import (
 )
 from duly.store.postgres import calls, feed, schema, shortcuts
 from duly.store.postgres.address import Address
-from duly.store.postgres.budget import Budget
 from duly.store.postgres.calls import as_rows, fold
 from duly.store.postgres.eras import FORGETTING, EraWatch
 from duly.store.postgres.hosts import CALL_SECONDS, DRIVER_ERRORS, Connection, Hosts
 from duly.store.postgres.opening import bring_up_to_date, check_server
-from duly.store.postgres.pool import Pool, channel, listen
+from duly.store.postgres.pool import Budget, Pool, channel, listen
 from duly.store.postgres.vacuum import Vacuum
 from duly.store.retention import Remnant
 from duly.store.sql.base import SqlStore

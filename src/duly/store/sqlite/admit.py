@@ -1,16 +1,16 @@
-"""Admission on SQLite."""
+"""Admission on SQLite, and the placing of operations that were admitted unchecked."""
 
 from collections.abc import Sequence
 
 from duly.model.sealed import key_id_of
 from duly.model.states import MESSAGE_TYPE, Event
-from duly.store.capacity import large_size
+from duly.store.capacity import LARGE, large_size
 from duly.store.feed import stored_name
 from duly.store.port import Admission, Key, Refusal, refusal_of
 from duly.store.sql.script import Script
-from duly.store.sqlite.dialect import Batch, due_at, gather, let_clock_step, run, run_batch
+from duly.store.sqlite.dialect import Batch, clock, due_at, gather, let_clock_step, run, run_batch
 from duly.store.sqlite.fair_lanes import lining_up
-from duly.store.unchecked import UNCHECKED
+from duly.store.unchecked import UNCHECKED, Placement
 
 # The fields of the rows that are built here. Plain tuples cost less than named ones.
 _STARTED = stored_name(Event.ATTEMPT_STARTED)
@@ -57,18 +57,17 @@ def _insert(new: Sequence[Admission], now: int) -> Script[None]:
     given = dict(zip(Admission._fields, batch.columns, strict=True))
     used = {field for field, column in given.items() if column != nothing}
     if any(given["delay"]) or used & {"at", "expires_in", "expires_at"}:
-        batch.widen(*zip(*[_times(a, now) for a in new], strict=True))
+        due, expires = zip(*[_times(a, now) for a in new], strict=True)
     else:
-        batch.widen((now,) * len(new), nothing)
+        due, expires = (now,) * len(new), nothing
     if "lane" in used:
-        batch.widen(*zip(*(yield from _turns(new, now)), strict=True))
+        turn, parked = zip(*(yield from _turns(new, now)), strict=True)
     else:
-        batch.widen(nothing, (False,) * len(new))
-    batch.widen(
-        [key and key.digest for key in given["key"]] if "key" in used else nothing,
-        list(map(large_size, given["value"], given["value_view"])),
-        list(map(key_id_of, given["value"])),
-    )
+        turn, parked = nothing, (False,) * len(new)
+    digest = [key and key.digest for key in given["key"]] if "key" in used else nothing
+    size = list(map(large_size, given["value"], given["value_view"]))
+    key_id = list(map(key_id_of, given["value"]))
+    batch.widen(due, expires, turn, parked, digest, size, key_id)  # to the fields of `_NEW`
     yield run_batch("insert operations", _NEW, batch, now)
     yield run_batch("insert pending", _NEW, batch)
     if "tags" in used:
@@ -112,3 +111,21 @@ def _turns(new: Sequence[Admission], now: int) -> Script[list[tuple[int | None, 
             turn = last[a.lane] = max((last[a.lane] or 0) + 1, latest)
         turns.append((turn, parked))
     return turns
+
+
+def placing(placements: Sequence[Placement]) -> Script[None]:
+    """Rewrite those that are still unchecked, and let the first of each lane go."""
+    now = yield from clock()
+    waiting = set((yield from gather("still unchecked", [each.id for each in placements])))
+    if not (new := [each for each in placements if each.id in waiting]):
+        return
+    yield run_batch("place operations", Placement._fields, new)
+    yield run_batch("place pending", Placement._fields, new, LARGE)
+    if tags := [(term, each.id) for each in new if each.tags for term in each.tags.split()]:
+        yield run_batch("insert tags", ("term", "id"), tags)
+    fair = [each.id for each in new if each.fair_lane]
+    if lanes := list({each.lane for each in new if each.lane}):
+        yield run("give way", lanes)
+        fair += [each for (each,) in (yield run("promote", lanes)) if each]
+    if fair:
+        yield from lining_up(fair, now)

@@ -30,7 +30,7 @@ from duly.store.sql.base import SqlStore
 from duly.store.sql.feed import Place
 from duly.store.sql.migrations import load_migrations, reading_meta, stepping, upgrade
 from duly.store.sql.script import Rows, Script, Statement, fetch
-from duly.store.sqlite.admit import admitting
+from duly.store.sqlite.admit import admitting, placing
 from duly.store.sqlite.claim import claiming, renewing
 from duly.store.sqlite.connection import Connection
 from duly.store.sqlite.dialect import SQL, clock, defining, inserting, run
@@ -39,7 +39,6 @@ from duly.store.sqlite.fair_lanes import rechecking
 from duly.store.sqlite.feed import Pages
 from duly.store.sqlite.locks import FileLocks
 from duly.store.sqlite.pipes import HintPipes
-from duly.store.sqlite.place import placing
 from duly.store.sqlite.scrubbing import scrub
 from duly.store.sqlite.settle import settling, waking
 from duly.store.sqlite.thread import ConnectionThread

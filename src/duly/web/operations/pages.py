@@ -19,8 +19,8 @@ from duly.engine.commands.signal import signal
 from duly.engine.commands.status import Inspection, Summary, summarize
 from duly.engine.runtime.catalog import catalog
 from duly.engine.support.moves import parent_of
+from duly.model.endings import describe_end
 from duly.model.errors import NotFound, WrongState
-from duly.model.handler_end import describe_end
 from duly.model.journal import Record
 from duly.model.states import Event, State
 from duly.web.core.endpoint import Call

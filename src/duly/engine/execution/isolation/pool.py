@@ -22,7 +22,7 @@ from duly.engine.runtime.runtime import Runtime
 from duly.engine.runtime.session import Session
 from duly.engine.support import traces
 from duly.engine.support.threads import ThreadCall
-from duly.model.handler_end import HandlerEnd
+from duly.model.endings import HandlerEnd
 from duly.model.isolation import pool_size
 from duly.model.progress import Progress
 from duly.model.retry import Setback
