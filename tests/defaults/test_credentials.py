@@ -284,8 +284,8 @@ async def test_beyond_loopback_the_metrics_port_needs_an_operator_even_in_an_out
 
     monkeypatch.setattr(tokens, "FRESH_SECONDS", 0)
     # Asked for every address, it listens on loopback alone.
-    listen = port.Listener
-    monkeypatch.setattr(port, "Listener", lambda _, port: listen("127.0.0.1", port))
+    listen = port.MetricsListener
+    monkeypatch.setattr(port, "MetricsListener", lambda _, port: listen("127.0.0.1", port))
     with RedisServer(appendonly="yes") as redis:
         app = duly.App(redis.url)
         callers = [("a", None, ["operator"]), ("b", "north", ["operator"]), ("c", None, ["client"])]
