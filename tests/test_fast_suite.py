@@ -21,7 +21,7 @@ UNTIDY = """
 import os, sys
 class Last:
     def __del__(self):
-        print("dropped")
+        print("dropped", os.sep)
 last, file = Last(), open(os.dup(2), "w")
 file.write("never closed")
 print("buffered")

@@ -95,3 +95,12 @@ async def test_a_process_that_is_in_a_transaction_or_was_ended_does_not_go_on(
     new = await connect()
     assert await new.fetchval("SELECT pg_backend_pid()") not in pids
     new.terminate()
+
+
+async def test_a_store_does_not_go_on_from_under_a_client_of_an_old_process(schemas, connect):
+    (await connect()).terminate()
+    with schemas.lend(seasons=False) as first:
+        straggler = await connect()
+    with schemas.lend(seasons=False) as second:
+        assert second.schema != first.schema
+    straggler.terminate()

@@ -6,6 +6,7 @@ exits as one does: it joins its threads, runs `atexit` and flushes its streams.
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import importlib
 import io
@@ -14,7 +15,6 @@ import os
 import runpy
 import socket
 import sys
-import threading
 import time
 import types
 from importlib.resources import files
@@ -58,22 +58,29 @@ def warm_up():
                 parameter.get_runtime_param()
 
 
-def leave(codes, preloaded):
-    """Drop the program's own modules, and exit with the code that it has come to, if any.
+def spare(modules):
+    """Keep the interpreter from taking these apart as it exits, which is most of a fork's cost."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
+    for name in modules.keys() - {"sys", "builtins", "__main__"}:
+        sys.modules.pop(name, None)
 
-    The interpreter would go on to free the `preloaded` ones too, page by shared page.
+
+class Exit:
+    """Ends the process when `sys` drops it, which is after the program's own modules have gone.
+
+    All that the interpreter would do from then on is to free memory, page by shared page.
     """
-    with contextlib.suppress(Exception):  # the interpreter has exit codes for the other ends
-        [code] = codes
-        sys.stdout.flush()
-        threading.excepthook = lambda _: None  # it would have stopped the daemons by now
-        vars(sys.modules["__main__"]).clear()
-        while len(sys.modules) > preloaded:
-            sys.modules.popitem()
-        gc.collect()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+
+    def __init__(self, code):
+        self._code, self._streams, self._exit = code, (sys.stdout, sys.stderr), os._exit
+
+    def __del__(self):
+        try:
+            for stream in self._streams:
+                stream.flush()
+        except Exception:
+            return  # the interpreter has an exit code for that
+        self._exit(self._code)
 
 
 def serve(channel):
@@ -168,14 +175,14 @@ def run(request, standard_path):
 if __name__ == "__main__":
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     standard = [folder for folder in sys.path if folder not in given]
-    codes = []
-    atexit.register(lambda: leave(codes, shared))  # the first, so it runs last
+    shared = {}
+    atexit.register(spare, shared)  # the first, so it runs last
     gc.disable()
     for preloaded in sys.argv[2:] or PRELOADED:
         importlib.import_module(preloaded)
     if not sys.argv[2:]:
         warm_up()
-    shared = len(sys.modules)
+    shared.update(sys.modules)
     gc.collect()
     gc.enable()
     gc.freeze()
@@ -187,6 +194,6 @@ if __name__ == "__main__":
         run(asked, standard)
     except SystemExit as end:
         if isinstance(end.code, int | None):
-            codes.append(end.code or 0)
+            sys._exit = Exit(end.code or 0)
         raise
-    codes.append(0)
+    sys._exit = Exit(0)

@@ -37,8 +37,8 @@ WHERE relnamespace = current_schema::regnamespace
 """
 _CLIENTS = f"""
 SELECT FROM pg_stat_activity
-WHERE backend_type = 'client backend' AND backend_start > %s AND pid <> pg_backend_pid()
-  AND application_name <> '{SPARE}'
+WHERE backend_type = 'client backend' AND greatest(backend_start, state_change) > %s
+  AND pid <> pg_backend_pid() AND application_name <> '{SPARE}'
 """
 
 

@@ -21,6 +21,7 @@ from tests.support.waiting import PATIENCE
 
 SPARE = "spare"  # the application's name between two connections
 _SYNC, _GOODBYE, _READY, _NOTIFICATION = b"S\0\0\0\4", b"X\0\0\0\4", b"Z\0\0\0\5I", b"A"
+_ERROR = b"\0VERROR\0"  # a field of that message
 # DISCARD ALL would drop the plans too.
 _FORGET = f"""
     CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP;
@@ -44,6 +45,8 @@ def _ask(connection, sql):
         if not (more := connection.recv(4096)):
             raise ConnectionResetError
         answer += more
+    if _ERROR in answer:
+        raise ConnectionAbortedError
 
 
 class WarmConnections:
