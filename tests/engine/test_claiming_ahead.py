@@ -16,6 +16,7 @@ from duly.engine.worker import slots
 from tests.engine.kit import Job, drain, events, state
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.no_store  # so that claims keep the order of a batch
 SLOTS, QUICK, SLOW = 2, 12, 30
 _left_behind = contextvars.ContextVar("left_behind", default=None)
 

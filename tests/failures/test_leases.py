@@ -129,6 +129,7 @@ async def test_cancelling_from_another_process_interrupts_the_attempt(scene, kin
     assert await story(handle) == f"accepted started {'stopping ' * (kind == 'thread')}cancelled"
 
 
+@pytest.mark.no_store  # so that the claim keeps their order
 async def test_attempt_cancelled_while_the_loop_is_blocked_never_starts(scene):
     plans = [scene.plan("block"), scene.plan()]
     blocking, behind = await scene.app.named("loop").defer_many(plans)

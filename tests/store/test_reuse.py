@@ -55,9 +55,10 @@ def test_a_store_that_was_altered_or_has_a_client_left_does_not_go_on(schemas):
 @pytest.fixture
 def connect(schemas, monkeypatch):
     """Connects as Duly does, to a process that may have served before."""
+    monkeypatch.setenv("PGSSLMODE", "disable")
     schemas.warm.serve(monkeypatch)
     settings = {"application_name": "duly"}
-    return lambda: asyncpg.connect(schemas.dsn, ssl=False, server_settings=settings)
+    return lambda: asyncpg.connect(schemas.dsn, server_settings=settings)
 
 
 async def test_a_server_process_goes_on_with_nothing_of_its_last_connection(connect):

@@ -57,7 +57,7 @@ class WarmConnections:
         self._spares = defaultdict(list)  # with the server's greeting, by the client's
 
     def serve(self, monkeypatch):
-        """Give them to Duly alone, since other clients wait for the server to hang up."""
+        """Give them to Duly alone, since other clients wait for a hang-up. TLS must be off."""
         connect, dial = asyncpg.connect, asyncio.SelectorEventLoop.create_connection
 
         async def connect_by_name(*dsn, **options):
