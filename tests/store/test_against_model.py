@@ -10,6 +10,7 @@ from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -28,6 +29,7 @@ from tests.support.sizes import size
 SEED = int(os.environ.get("DRILL_SEED") or 1)
 NAMES = st.sampled_from([None, None, "a", "b"])
 HOURS = st.sampled_from([0, 0, 1, 3])
+LIMITS = st.sampled_from([None, 1, 2])
 PICK = st.integers(0, 1000)
 
 
@@ -207,8 +209,19 @@ class FairPort(Port):
         control = Control(lane, self.type, body, NEVER if body else 0)
         assert self.run(self.store.write_controls([(before, control)])) == [True]
 
-    @rule(count=st.integers(1, 5), limit=st.sampled_from([None, 1, 2]))
-    def claim(self, count, limit):
+    @initialize(limit=LIMITS)
+    def declare(self, limit):
+        self.limit = limit
+
+    @rule(limit=LIMITS)
+    def deploy(self, limit):
+        """It takes time, since a lane that was found full is left alone for a second."""
+        self.declare(limit)
+        self.advance(1)
+
+    @rule(count=st.integers(1, 5))
+    def claim(self, count):
+        limit = self.limit
         claims = self.run(claim(self.store, count, [Served(self.type, key_running=limit)], False))
         started = [self.operations[held.id] for held in claims if not held.lost]
         room, running = count - sum(held.lost for held in claims), self.running()
