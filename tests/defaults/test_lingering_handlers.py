@@ -183,7 +183,7 @@ async def test_the_next_of_a_key_waits_for_an_async_handlers_clean_up(app):
         finally:
             await cleaned.wait()
 
-    slow, behind = await job.defer(Job(n=1)), await job.defer(Job(n=2))
+    slow, behind = await job.defer_many([Job(n=1), Job(n=2)])
     async with app.worker():
         await shown(slow, "stopping.timeout")
         lift_timeout(app)

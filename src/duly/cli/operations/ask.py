@@ -236,6 +236,6 @@ def read_values(path: str) -> Iterator[Any]:
 
 def _parse_line(line: bytes, number: int) -> Any:
     try:
-        return _JSON.parse(line)
+        return parse_value(line)
     except InvalidValue as error:
         raise type(error)(f"the value on line {number}", error.violations) from None
